@@ -1,0 +1,125 @@
+//! The example against transformers, whose results `reference.py` wrote.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use tilemul::{BackendKind, Checkpoint, CheckpointWriter, Device, Format, TensorInfo};
+
+use crate::config::Config;
+use crate::linear::Formats;
+use crate::model::Model;
+use crate::text::{self, Tokenizer};
+use crate::{DEFAULT_MODEL, Outcome};
+
+const EXACT: Formats = Formats { weights: None, embedding: None, activations: Format::F32 };
+
+fn here(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/llama").join(name)
+}
+
+/// Tokens, and their logits.
+fn reference(name: &str) -> Outcome<(Vec<u32>, Vec<f32>)> {
+    let file = Checkpoint::open(here(&format!("reference/{name}.safetensors")))?;
+    let (tokens, logits) = (file.read_bytes("tokens")?, file.read_bytes("logits")?);
+    Ok((bytemuck::pod_collect_to_vec(&tokens), bytemuck::pod_collect_to_vec(&logits)))
+}
+
+#[track_caller]
+fn assert_near(got: &[f32], expected: &[f32], bound: f32) {
+    assert_eq!(got.len(), expected.len());
+    let worst = got.iter().zip(expected).map(|(got, expected)| (got - expected).abs()).max_by(f32::total_cmp).unwrap();
+    println!("the logits differ by at most {worst}");
+    assert!(worst < bound);
+}
+
+fn devices() -> impl Iterator<Item = Device> {
+    BackendKind::ALL.iter().filter_map(|&backend| Device::new(backend).ok())
+}
+
+fn logits_of(model: &Model, tokens: &[u32]) -> Outcome<Vec<f32>> {
+    model.logits(&model.forward(&mut model.empty_past(), tokens)?)
+}
+
+#[test]
+fn each_architecture_has_the_logits_of_transformers() -> Outcome {
+    for device in devices() {
+        for kind in ["llama", "mistral", "qwen2"] {
+            let model = Model::load(&device, &Checkpoint::open(here("reference").join(kind))?, EXACT)?;
+            let ((tokens, expected), mut past, mut logits) = (reference(kind)?, model.empty_past(), Vec::new());
+            for piece in [&tokens[..13], &tokens[13..14], &tokens[14..]] {
+                logits.extend(model.logits(&model.forward(&mut past, piece)?)?);
+            }
+            assert_near(&logits, &expected, 1e-3);
+        }
+    }
+    Ok(())
+}
+
+/// Writes what `tilemul quantize` does: the layers' matrices in `format`, and the rest as it is.
+fn write_quantized(device: &Device, model: &Checkpoint, format: Format, folder: &Path) -> Outcome {
+    let is_layer = |info: &TensorInfo| info.dims().len() == 2 && !info.name().contains("embed");
+    let mut tensors = Vec::new();
+    for info in model.tensors() {
+        let stored = device.upload_planes(&model.read(info.name())?)?;
+        let tensor = if is_layer(info) { device.quantize(&stored, format)? } else { stored };
+        tensors.push((TensorInfo::new(info.name(), tensor.format(), info.dims())?, tensor.to_planes()?));
+    }
+    let infos = tensors.iter().map(|(info, _)| info.clone());
+    let mut writer = CheckpointWriter::create(folder.join("model.safetensors"), infos)?;
+    tensors.iter().try_for_each(|(info, tensor)| writer.write(info.name(), tensor))?;
+    std::fs::write(folder.join("config.json"), model.config().unwrap())?;
+    Ok(writer.finish()?)
+}
+
+#[test]
+fn a_quantized_folder_has_the_same_logits_on_every_backend() -> Outcome {
+    let (original, (tokens, _)) = (Checkpoint::open(here("reference/qwen2"))?, reference("qwen2")?);
+    let (cpu, folder) = (Device::new(BackendKind::Cpu)?, tempfile::tempdir()?);
+    for format in ["int4-g32-zp".parse()?, Format::MXFP8] {
+        let expected = logits_of(&Model::load(&cpu, &original, Formats { weights: Some(format), ..EXACT })?, &tokens)?;
+        write_quantized(&cpu, &original, format, folder.path())?;
+        for device in devices() {
+            let model = Model::load(&device, &Checkpoint::open(folder.path())?, EXACT)?;
+            assert_near(&logits_of(&model, &tokens)?, &expected, 1e-3);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn what_the_example_can_not_run_is_named() -> Outcome {
+    let config = text::read(&here("reference/llama/config.json"))?;
+    for (ours, other) in [("\"llama\"", "\"gemma\""), ("\"silu\"", "\"gelu\""), ("\"llama3\"", "\"yarn\"")] {
+        let refusal = Config::parse(&config.replace(ours, other)).and_then(|config| config.rope_frequencies());
+        assert!(refusal.unwrap_err().to_string().contains(other));
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "downloads 270 MB"]
+fn smollm2_matches_transformers_and_survives_quantizing() -> Outcome {
+    let (checkpoint, device) = (crate::open(DEFAULT_MODEL.as_ref())?, Device::new(BackendKind::Cpu)?);
+    let (tokenizer, (tokens, expected)) = (Tokenizer::of(&checkpoint)?, reference("smollm2")?);
+    assert!(tokenizer.encode(&text::read(&here("opticks.txt"))?)?.starts_with(&tokens));
+    let facts: Value = serde_json::from_str(&text::read(&here("reference/smollm2.json"))?)?;
+    let excess = |model: &Model| -> Outcome<f64> {
+        Ok(text::perplexity(model, &tokens, tokens.len())? / facts["perplexity"].as_f64().unwrap() - 1.0)
+    };
+
+    let model = Model::load(&device, &checkpoint, EXACT)?;
+    assert_near(&logits_of(&model, &tokens)?.into_iter().step_by(256).collect::<Vec<_>>(), &expected, 1e-3);
+    assert!(excess(&model)?.abs() < 1e-4);
+    let mut continued = Vec::new();
+    text::generate(&model, &tokenizer, facts["prompt"].as_str().unwrap(), 6, &mut continued)?;
+    assert_eq!(facts["continued"], String::from_utf8(continued)?);
+
+    for (name, embedding, bound) in [("int8-row", Some(Format::INT8_ROW), 0.05), ("int4-g32", None, 0.5)] {
+        let formats = Formats { weights: Some(name.parse()?), embedding, activations: Format::BF16 };
+        let quantized = Model::load(&device, &checkpoint, formats)?;
+        assert!(quantized.matrix_bytes() < 0.51 * model.matrix_bytes());
+        let excess = excess(&quantized)?;
+        assert!(excess.abs() < bound, "{name}: {excess}");
+    }
+    Ok(())
+}

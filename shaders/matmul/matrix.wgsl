@@ -1,0 +1,189 @@
+// The matmul on cooperative matrices. A workgroup decodes a stage of A and of B to f16 in workgroup memory, and each
+// subgroup multiplies WARP_M x WARP_N of the tile in fragments of WARP_K x WARP_K.
+//
+// A tile keeps its operand's own orientation. Its lines are padded by 16 bytes, so that they start in different banks.
+
+#from "stage" import for_each_stage
+alias Left = coop_mat{{ WARP_K }}x{{ WARP_K }}<f16, A>;
+alias Right = coop_mat{{ WARP_K }}x{{ WARP_K }}<f16, B>;
+alias Sums = coop_mat{{ WARP_K }}x{{ WARP_K }}<f32, C>;
+
+const WARPS_N = BLOCK_N / WARP_N;
+const WARPS = BLOCK_M / WARP_M * WARPS_N;
+const A_FIRST = 0u;
+const B_FIRST = A_LINES * A_PITCH;
+const FRAGMENT = WARP_K * WARP_K;
+
+// K1 is the values in one element of the array.
+var<workgroup> tiles: array<{{ "f16" if K1 == 1 else "vec4<f16>" }}, (B_FIRST + B_LINES * B_PITCH) / K1>;
+
+fn put_eight(first: u32, words: vec4<u32>) {
+#if K1 == 4
+    // An index that is plainly even lets the compiler join the two stores.
+    tiles[first / 8u * 2u] = bitcast<vec4<f16>>(words.xy);
+    tiles[first / 8u * 2u + 1u] = bitcast<vec4<f16>>(words.zw);
+#else
+#for i in range(8)
+    tiles[first + {{ i }}u] = bitcast<vec2<f16>>(words[{{ i // 2 }}])[{{ i % 2 }}];
+#endfor
+#endif
+}
+
+// Sums leave through workgroup memory, one fragment from each subgroup at a time.
+#if K1 == 1
+const DRAIN_WIDTH = 1u;
+var<workgroup> drain: array<f32, WARPS * FRAGMENT>;
+fn drained(first: u32) -> vec4<f32> {
+    return vec4(drain[first], drain[first + 1u], drain[first + 2u], drain[first + 3u]);
+}
+#else
+const DRAIN_WIDTH = 4u;
+var<workgroup> drain: array<vec4<f32>, WARPS * FRAGMENT / 4u>;
+fn drained(first: u32) -> vec4<f32> { return drain[first / 4u]; }
+#endif
+
+fn power_of_two(exponent: vec4<i32>) -> vec4<f32> { return bitcast<vec4<f32>>((exponent + 127) << vec4(23u)); }
+
+#for operand in operands
+#set x = operand.name
+#set X = x | upper
+const {{ X }}_LINES = select({{ X }}_TILE_ROWS, BLOCK_K, {{ X }}_TRANSPOSED);
+const {{ X }}_WIDTH = select(BLOCK_K, {{ X }}_TILE_ROWS, {{ X }}_TRANSPOSED);
+const {{ X }}_PITCH = {{ X }}_WIDTH + 8u;
+
+// What the even and the odd quads of each of this invocation's runs are multiplied by.
+var<private> {{ x }}_factors: array<mat2x4<f32>, {{ operand.runs_per_thread }}>;
+
+// The row and the K, within a stage, at which run number `index` starts.
+fn {{ x }}_place(index: u32) -> vec2<u32> {
+    var stored = vec2(index * {{ X }}_RUN / {{ X }}_WIDTH, index * {{ X }}_RUN % {{ X }}_WIDTH);
+    // Eight neighbours then write two short lines. Those that are four apart share no bank.
+    if {{ X }}_WIDTH == 32u { stored.x = (stored.x & ~7u) | ((stored.x & 1u) << 2u) | ((stored.x >> 1u) & 3u); }
+    return select(stored, stored.yx, {{ X }}_TRANSPOSED);
+}
+
+fn {{ x }}_offset(place: vec2<u32>) -> u32 {
+    let stored = select(place, place.yx, {{ X }}_TRANSPOSED);
+    return {{ X }}_FIRST + stored.x * {{ X }}_PITCH + stored.y;
+}
+
+// The power of two that brings a row to the top of f16's range.
+fn {{ x }}_boost(batch: u32, row: u32) -> i32 {
+#if operand.is_boosted
+    return clamp(142 - i32({{ x }}_peak_code(vec3(batch, 0u, row))), -126, 126);
+#else
+    return 0;
+#endif
+}
+
+fn {{ x }}_boosts(batch: u32, row: u32) -> vec4<i32> {
+    return vec4({{ x }}_boost(batch, row), {{ x }}_boost(batch, row + 1u), {{ x }}_boost(batch, row + 2u), {{ x }}_boost(batch, row + 3u));
+}
+
+fn {{ x }}_find_factors(first: vec3<u32>) -> mat2x4<f32> {
+#if operand.transposed
+    return mat2x4(power_of_two({{ x }}_boosts(first.x, first.y)), power_of_two({{ x }}_boosts(first.x, first.y + 4u)));
+#else
+    let factor = power_of_two(vec4({{ x }}_boost(first.x, first.y)));
+    return mat2x4(factor, factor);
+#endif
+}
+
+// Values 4q to 4q + 3 of a run, times `factor`, as two words of f16.
+fn {{ x }}_halves(run: Run{{ X }}, q: u32, factor: vec4<f32>) -> vec2<u32> {
+#if operand.element == "f16"
+    var values = as_halves({{ x }}_packed(run, q));
+#elif operand.bits <= 8 and operand.run_is_in_one_block and operand.shift != "OFFSET"
+    var values = halves_{{ operand.element }}({{ x }}_packed(run, q));
+#if operand.is_scaled
+    let scaling = {{ x }}_run_scaling(run);
+    if {{ X }}_SHIFT == ZERO_POINT { values -= f16(scaling.zero); }
+    values *= vec4<f16>(factor * select(1.0, 0.5, scaling.is_doubled) * scaling.scale);
+#endif
+#else
+    let wide = {{ x }}_quad_times(run, q, factor);
+    var values = as_halves(vec2(pack2x16float(wide.xy), pack2x16float(wide.zw)));
+#endif
+    if RAGGED_K { values = select(vec4<f16>(), values, {{ x }}_inside(run, q)); }
+    return bitcast<vec2<u32>>(values);
+}
+
+fn {{ x }}_put(run: Run{{ X }}, turn: u32, thread: u32) {
+    let first = {{ x }}_offset({{ x }}_place(thread + turn * THREADS));
+#for i in range(0, operand.run, 8)
+    put_eight(first + {{ i }}u, vec4(
+        {{ x }}_halves(run, {{ i // 4 }}u, {{ x }}_factors[turn][0]),
+        {{ x }}_halves(run, {{ i // 4 + 1 }}u, {{ x }}_factors[turn][1]),
+    ));
+#endfor
+}
+
+#endfor
+fn load_left(place: vec2<u32>) -> Left {
+    return coopLoad{{ "" if A_TRANSPOSED else "T" }}<Left>(&tiles[a_offset(place) / K1], A_PITCH / K1);
+}
+
+fn load_right(place: vec2<u32>) -> Right {
+    return coopLoad{{ "T" if B_TRANSPOSED else "" }}<Right>(&tiles[b_offset(place) / K1], B_PITCH / K1);
+}
+
+fn warp_origin(warp: u32) -> vec2<u32> { return vec2(warp / WARPS_N * WARP_M, warp % WARPS_N * WARP_N); }
+
+// Hands on the fragment that each subgroup has stored, which lies at `place` in its share of the tile.
+fn emit_drained(work: Work, place: vec2<u32>, thread: u32) {
+    for (var i = 4u * thread; i < WARPS * FRAGMENT; i += 4u * THREADS) {
+        let line = i / WARP_K;
+        let at = work.origin + vec3(0u, warp_origin(line / WARP_K) + place + vec2(line, i) % WARP_K);
+        // Two boosts together can exceed f32's exponents, so each half of the sum is undone in turn.
+        let boost = a_boost(at.x, at.y) + b_boosts(at.x, at.z);
+        let sums = drained(i) * power_of_two(-boost / 2) * power_of_two(boost / 2 - boost);
+        emit(at, work.split, vec4<Sum>(sums));
+    }
+}
+
+#set ROWS = WARP_M // WARP_K
+#set COLS = WARP_N // WARP_K
+@compute @workgroup_size(THREADS)
+fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32, @builtin(subgroup_id) subgroup: u32) {
+    let work = locate_work(group);
+    // A driver may choose narrower subgroups than its widest. The extra ones repeat the others' work.
+    let warp = subgroup % WARPS;
+    let mine = warp_origin(warp);
+#for i in range(ROWS * COLS)
+    var sums{{ i }} = Sums();
+#endfor
+
+#for operand in operands
+#set x = operand.name
+#for i in range(operand.runs_per_thread)
+    {{ x }}_factors[{{ i }}] = {{ x }}_find_factors({{ x }}_first(work, thread + {{ i }}u * THREADS, 0u));
+#endfor
+#endfor
+
+#call for_each_stage()
+#for step in range(0, BLOCK_K, WARP_K)
+            {
+#for j in range(COLS)
+                let right{{ j }} = load_right(vec2(mine.y + {{ j }}u * WARP_K, {{ step }}u));
+#endfor
+#for i in range(ROWS)
+                let left{{ i }} = load_left(vec2(mine.x + {{ i }}u * WARP_K, {{ step }}u));
+#for j in range(COLS)
+                sums{{ i * COLS + j }} = coopMultiplyAdd(left{{ i }}, right{{ j }}, sums{{ i * COLS + j }});
+#endfor
+#endfor
+            }
+#endfor
+#endcall
+
+    // A loop keeps the epilogue's code small.
+    let slot = warp * FRAGMENT / DRAIN_WIDTH;
+    for (var round = 0u; round < {{ ROWS * COLS }}u; round++) {
+#for i in range(ROWS * COLS)
+        if round == {{ i }}u { coopStoreT(sums{{ i }}, &drain[slot], WARP_K / DRAIN_WIDTH); }
+#endfor
+        workgroupBarrier();
+        emit_drained(work, vec2(round / {{ COLS }}u, round % {{ COLS }}u) * WARP_K, thread);
+        workgroupBarrier();
+    }
+}

@@ -1,0 +1,69 @@
+// A stage's way from memory to workgroup memory. Workgroup memory is scarce and holds one stage, so the next STAGES
+// wait in registers, which hides the time that loads take. The kernel supplies `a_place`, `a_put` and their like for B.
+
+struct Stage {
+#for operand in operands
+    {{ operand.name }}: array<Run{{ operand.name | upper }}, {{ operand.runs_per_thread }}>,
+#endfor
+}
+
+#for operand in operands
+#set x = operand.name
+// The batch, row and K at which run number `index` of a stage starts.
+fn {{ x }}_first(work: Work, index: u32, k: u32) -> vec3<u32> {
+    return vec3(work.origin.{{ "xy" if x == "a" else "xz" }}, k) + vec3(0u, {{ x }}_place(index));
+}
+
+#endfor
+// Past the end it gives the last stage again, which is in the cache.
+fn fetch_stage(work: Work, thread: u32, wanted_k: u32) -> Stage {
+    let k = min(wanted_k, (work.k_end - 1u) / BLOCK_K * BLOCK_K);
+    return Stage(
+#for operand in operands
+        array(
+#for i in range(operand.runs_per_thread)
+            {{ operand.name }}_fetch({{ operand.name }}_first(work, thread + {{ i }}u * THREADS, k)),
+#endfor
+        ),
+#endfor
+    );
+}
+
+fn put_stage(stage: Stage, thread: u32) {
+#for operand in operands
+#set x = operand.name
+#for i in range(operand.runs_per_thread)
+#if (i + 1) * THREADS > operand.runs
+    if thread < {{ operand.runs % THREADS }}u { {{ x }}_put(stage.{{ x }}[{{ i }}], {{ i }}u, thread); }
+#else
+    {{ x }}_put(stage.{{ x }}[{{ i }}], {{ i }}u, thread);
+#endif
+#endfor
+#endfor
+}
+
+// The main loop. Its caller gives the code that multiplies what is in workgroup memory.
+#macro for_each_stage()
+#for slot in range(STAGES)
+    var ahead{{ slot }} = fetch_stage(work, thread, work.k_start + {{ slot }}u * BLOCK_K);
+#endfor
+    for (var k = work.k_start; k < work.k_end; k += STAGES * BLOCK_K) {
+#for slot in range(STAGES)
+        if k + {{ slot }}u * BLOCK_K >= work.k_end { break; }
+        put_stage(ahead{{ slot }}, thread);
+        workgroupBarrier();
+#if loop.last or not FETCHES_IN_BURSTS
+        // Without the branch, NVIDIA's compiler moves the loads down to where they are used.
+#set first = 0 if FETCHES_IN_BURSTS else slot
+        if k + {{ STAGES + first }}u * BLOCK_K < work.k_end {
+#for free in range(first, slot + 1)
+            ahead{{ free }} = fetch_stage(work, thread, k + {{ STAGES + free }}u * BLOCK_K);
+#endfor
+        }
+#endif
+        {
+{{ caller() }}        }
+        workgroupBarrier();
+#endfor
+    }
+#endmacro

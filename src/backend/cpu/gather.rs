@@ -1,0 +1,22 @@
+//! Reordering columns, so that activations meet an act-order weight.
+
+use super::memory::{Rows, RowsMut};
+use crate::Result;
+use crate::backend::PlaneView;
+
+pub(super) fn run(source: &PlaneView, columns: &PlaneView, target: &PlaneView) -> Result<()> {
+    let (from, columns, mut to) = (Rows::new(source)?, Rows::new(columns)?, RowsMut::new(target)?);
+    let (columns, rows) = (bytemuck::cast_slice(columns.row(0, 0)), target.shape.rows);
+    let gather = if target.element.bits() == 16 { gather_row::<2> } else { gather_row::<4> };
+    for index in 0..target.shape.batch * rows {
+        gather(from.row(index / rows, index % rows), columns, to.row(index / rows, index % rows));
+    }
+    Ok(())
+}
+
+fn gather_row<const BYTES: usize>(source: &[u8], columns: &[u32], target: &mut [u8]) {
+    let source = source.as_chunks::<BYTES>().0;
+    for (value, &column) in target.as_chunks_mut().0.iter_mut().zip(columns) {
+        *value = source[column as usize];
+    }
+}

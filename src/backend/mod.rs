@@ -1,0 +1,168 @@
+//! What a backend does: memory, compile, launch, time. It never picks a tile size or checks a shape.
+
+#[cfg(not(target_family = "wasm"))]
+mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+#[cfg(feature = "hip")]
+mod hip;
+mod native;
+mod select;
+mod task;
+mod view;
+mod webgpu;
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use select::BackendKind;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use select::kernel_source;
+pub(crate) use task::{CastTask, MatmulTask, Task};
+pub(crate) use view::{Permutation, PlaneView, View};
+#[cfg(feature = "wgpu31")]
+pub(crate) use webgpu::foreign as wgpu_foreign;
+
+use crate::Result;
+use crate::plan::{Hardware, Kernel};
+
+/// `Send + Sync`, except in a browser, whose GPU objects belong to one thread.
+#[cfg(not(target_family = "wasm"))]
+pub(crate) trait Shared: Send + Sync {}
+#[cfg(not(target_family = "wasm"))]
+impl<T: Send + Sync> Shared for T {}
+#[cfg(not(target_family = "wasm"))]
+pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
+
+#[cfg(target_family = "wasm")]
+pub(crate) trait Shared {}
+#[cfg(target_family = "wasm")]
+impl<T> Shared for T {}
+#[cfg(target_family = "wasm")]
+pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
+
+/// One allocation. Dropping it frees the memory after the work already recorded on it.
+pub(crate) trait Memory: Any + Shared {
+    /// Where it starts, on a device that has pointers.
+    fn address(&self) -> Option<u64> {
+        None
+    }
+
+    /// Whether `other` has the same addresses, as two wrappings of a caller's buffer do.
+    fn aliases(&self, _other: &dyn Memory) -> bool {
+        false
+    }
+}
+
+/// The start of some memory that the caller owns.
+#[derive(Clone, Debug)]
+pub(crate) enum Foreign {
+    Address(u64),
+    /// With an offset.
+    #[cfg(feature = "wgpu31")]
+    Buffer(wgpu::Buffer, u64),
+}
+
+impl Foreign {
+    /// The error of a backend that has no such memory.
+    fn refusal(&self) -> crate::Error {
+        match self.address() {
+            Some(_) => native_only("device pointers"),
+            None => crate::error::error!(Unsupported, "only WebGPU has wgpu's buffers"),
+        }
+    }
+
+    fn address(&self) -> Option<u64> {
+        match *self {
+            Self::Address(address) => Some(address),
+            #[cfg(feature = "wgpu31")]
+            Self::Buffer(..) => None,
+        }
+    }
+}
+
+/// A compiled [`Kernel`].
+pub(crate) trait Program: Any + Shared {}
+
+/// One device.
+pub(crate) trait Backend: Shared {
+    fn hardware(&self) -> &Hardware;
+
+    /// The versions of the driver and the compiler, which tuned plans are kept under.
+    fn driver(&self) -> String;
+
+    /// A new, empty queue of work.
+    fn stream(&self) -> Result<Box<dyn Stream>>;
+
+    /// The caller's own CUDA or HIP stream.
+    ///
+    /// # Safety
+    /// As for [`crate::Device::on_raw_stream`].
+    unsafe fn raw_stream(&self, _handle: *mut c_void) -> Result<Box<dyn Stream>> {
+        Err(native_only("raw streams"))
+    }
+
+    /// The memory that holds `_bytes` from `start` on, and their offset in it. Ranges that may overlap share a memory.
+    fn import(&self, start: &Foreign, _bytes: u64) -> Result<(Arc<dyn Memory>, u64)> {
+        Err(start.refusal())
+    }
+
+    /// The caller keeps the result, and compiles a kernel only once.
+    fn compile(&self, kernel: &Kernel) -> Result<Arc<dyn Program>>;
+}
+
+/// Work that runs in the order it was recorded. A stream owns its workspace and parameter slots.
+pub(crate) trait Stream: Any + Shared {
+    /// `rows * pitch` bytes of zeros, with `pitch` a multiple of 16. Either may be 0.
+    /// A backend whose buffers are limited in size splits the memory between rows.
+    fn allocate(&self, rows: u64, pitch: u64) -> Result<Arc<dyn Memory>>;
+
+    /// Fills a plane from its compact bytes, and touches nothing between its rows.
+    fn write(&self, plane: &PlaneView, bytes: &[u8]) -> Result<()>;
+
+    /// Waits, and gives a plane's compact bytes or any failure of earlier work.
+    fn read<'a>(&'a self, plane: &'a PlaneView) -> Pending<'a, Vec<u8>>;
+
+    /// Records `task`, whose output is not empty, with the program compiled for it.
+    fn launch(&self, program: &dyn Program, task: &Task) -> Result<()>;
+
+    /// The most workspace that any task has needed.
+    fn workspace_bytes(&self) -> Result<u64> {
+        Err(native_only("a workspace that the caller manages"))
+    }
+
+    /// Takes all later workspace from this one row.
+    fn set_workspace(&self, _bytes: PlaneView) -> Result<()> {
+        self.workspace_bytes().map(drop)
+    }
+
+    /// Whether this thread's calls are being kept to run at some later time, and so need scratch memory of their own.
+    fn is_held(&self) -> bool {
+        false
+    }
+
+    /// Starts the recorded work.
+    fn flush(&self) -> Result<()>;
+
+    /// Waits for the recorded work.
+    fn synchronize(&self) -> Pending<'_, ()>;
+
+    /// The device's time for each of `samples` runs of the calls that `record` makes, which are already warm.
+    fn time<'a>(&'a self, samples: usize, record: &'a dyn Recorder) -> Pending<'a, Vec<Duration>>;
+}
+
+/// Calls to be timed.
+pub(crate) trait Recorder: Fn() -> Result<()> + Shared {}
+impl<T: Fn() -> Result<()> + Shared> Recorder for T {}
+
+fn native_only(what: &str) -> crate::Error {
+    crate::error::error!(Unsupported, "only CUDA and HIP have {what}")
+}
+
+/// A backend's own type, from behind [`Memory`] or [`Program`].
+fn downcast<T: Any>(value: &dyn Any) -> Result<&T> {
+    value.downcast_ref().ok_or_else(|| crate::error::error!(Internal, "an object reached the wrong backend"))
+}

@@ -1,0 +1,14 @@
+//! The host's half of `native_kernels/`: their source, their launches, and the runtime that CUDA and HIP share.
+
+#[cfg(any(feature = "cuda", feature = "hip"))]
+mod cast;
+#[cfg(any(feature = "cuda", feature = "hip"))]
+pub(super) mod disk_cache;
+mod hopper;
+#[cfg(any(feature = "cuda", feature = "hip"))]
+pub(super) mod launch;
+#[cfg(any(feature = "cuda", feature = "hip"))]
+pub(super) mod runtime;
+mod source;
+
+pub(super) use source::{cuda_source, hip_source};

@@ -1,0 +1,16 @@
+//! Streams, memory, modules and graphs, over whichever vendor's [`Driver`].
+
+mod backend;
+mod driver;
+mod gpu;
+mod graph;
+mod memory;
+mod module;
+mod order;
+mod rows;
+mod stream;
+mod workspace;
+
+pub(in crate::backend) use backend::{Compile, NativeBackend};
+pub(in crate::backend) use driver::{Calls, Direction, Driver, Handle, Pool, Raw, Status, function};
+pub(in crate::backend) use rows::Rows;

@@ -1,0 +1,69 @@
+//! A compiled kernel, loaded on the GPU.
+
+use std::ffi::CString;
+use std::ptr::null_mut;
+use std::sync::{Arc, Mutex};
+
+use super::driver::{Driver, Handle, Raw};
+use super::gpu::{Gpu, Kept};
+use super::order::{Turn, Uses};
+use crate::Result;
+use crate::backend::native::launch::Launch;
+use crate::cache::lock;
+use crate::error::error;
+
+pub(super) struct Module<D: Driver> {
+    gpu: Arc<Gpu<D>>,
+    handle: Handle,
+    state: Mutex<State<D>>,
+}
+
+struct State<D: Driver> {
+    functions: Vec<(&'static str, Handle)>,
+    uses: Uses<D>,
+    is_in_graph: bool,
+}
+
+impl<D: Driver> Module<D> {
+    /// `image` is the output of the vendor's compiler.
+    pub fn load(gpu: &Arc<Gpu<D>>, image: &[u8]) -> Result<Self> {
+        let mut handle = Handle(null_mut());
+        // SAFETY: the image is whole, and tells its own length.
+        gpu.enter(|| D::check(unsafe { (gpu.calls().load_module)(&mut handle.0, image.as_ptr()) }))?;
+        let state = State { functions: Vec::new(), uses: Uses::default(), is_in_graph: false };
+        Ok(Self { gpu: gpu.clone(), handle, state: state.into() })
+    }
+
+    /// The function that `launch` names, to run in `turn`.
+    pub fn function(&self, turn: &Turn<D>, launch: &Launch, joins_graph: bool) -> Result<Raw> {
+        let mut state = lock(&self.state);
+        state.uses.add(turn, false)?;
+        state.is_in_graph |= joins_graph;
+        if let Some((_, function)) = state.functions.iter().find(|(entry, _)| *entry == launch.entry) {
+            return Ok(function.0);
+        }
+        let name = CString::new(launch.entry).map_err(|_| error!(Internal, "a kernel's name holds a NUL"))?;
+        let mut function = null_mut();
+        // SAFETY: the module is loaded, and the name ends in NUL.
+        unsafe {
+            D::check((self.gpu.calls().find_function)(&mut function, self.handle.0, name.as_ptr()))?;
+            self.gpu.driver.allow_shared_bytes(function, launch.shared_bytes)?;
+        }
+        state.functions.push((launch.entry, Handle(function)));
+        Ok(function)
+    }
+}
+
+impl<D: Driver> Drop for Module<D> {
+    fn drop(&mut self) {
+        let (gpu, state) = (&self.gpu, lock(&self.state));
+        // SAFETY: once that stream has ended, none of the module's kernels is running.
+        let unload = |stream| unsafe {
+            gpu.synchronize(stream)?;
+            D::check((gpu.calls().unload_module)(self.handle.0))
+        };
+        if state.is_in_graph || state.uses.after_all(gpu, unload).is_err() {
+            gpu.keep(Kept::Module(self.handle));
+        }
+    }
+}

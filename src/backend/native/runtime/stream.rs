@@ -1,0 +1,174 @@
+//! Recording calls on a stream, from any thread.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+use super::backend::Compiled;
+use super::driver::{Direction, Driver};
+use super::memory::Allocation;
+use super::module::Module;
+use super::order::{RawStream, Turn};
+use super::workspace::Workspace;
+use super::{Rows, graph};
+use crate::Result;
+use crate::backend::native::launch::{Launch, Queue};
+use crate::backend::{Memory, Pending, PlaneView, Program, Recorder, Stream, Task, downcast};
+use crate::cache::lock;
+use crate::error::{ensure, error};
+
+struct State<D: Driver> {
+    workspace: Workspace<D>,
+    /// The thread that is capturing a graph to time it. Other threads' work has to stay out of that.
+    timing: Option<ThreadId>,
+}
+
+pub(super) struct NativeStream<D: Driver> {
+    /// Held for a whole task, so that two threads' launches never interleave on the workspace.
+    state: Mutex<State<D>>,
+    timing_ended: Condvar,
+    raw: Arc<RawStream<D>>,
+}
+
+impl<D: Driver> NativeStream<D> {
+    pub fn boxed(raw: Arc<RawStream<D>>) -> Box<dyn Stream> {
+        let state = Mutex::new(State { workspace: Workspace::new(), timing: None });
+        Box::new(Self { state, timing_ended: Condvar::new(), raw })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State<D>> {
+        let is_anothers = |state: &mut State<D>| state.timing.is_some_and(|thread| thread != thread::current().id());
+        self.timing_ended.wait_while(lock(&self.state), is_anothers).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn take_turn<T>(&self, work: impl FnOnce(&Turn<D>, &mut State<D>) -> Result<T>) -> Result<T> {
+        let mut state = self.state();
+        self.raw.gpu.enter(|| work(&self.raw.turn()?, &mut state))
+    }
+
+    /// # Safety
+    /// `host` holds the plane's compact bytes, for as long as the copy takes.
+    unsafe fn copy(&self, turn: &Turn<D>, plane: &PlaneView, host: *mut u8, direction: Direction) -> Result<()> {
+        let address = Allocation::use_plane(plane, turn, direction == Direction::ToDevice)?;
+        let driver = &self.raw.gpu.driver;
+        turn.just_once(|stream| {
+            // SAFETY: each run lies within the plane, and within its compact bytes.
+            Rows::of(plane, address)
+                .try_for_each(|rows| unsafe { driver.copy(stream, &rows, host.add(rows.host), direction) })
+        })
+    }
+
+    fn read_now(&self, plane: &PlaneView) -> Result<Vec<u8>> {
+        let (length, mut bytes) = (plane.compact_bytes() as usize, Vec::new());
+        bytes
+            .try_reserve_exact(length)
+            .map_err(|_| error!(OutOfMemory, "the host has no room to read {length} bytes"))?;
+        bytes.resize(length, 0);
+        self.take_turn(|turn, _| {
+            ensure!(!turn.is_captured, InvalidInput, "a stream that is capturing a graph can't be read from");
+            // SAFETY: the vector has the plane's length, and the copy has ended when the turn has.
+            unsafe { self.copy(turn, plane, bytes.as_mut_ptr(), Direction::ToHost) }.and(turn.finish())
+        })?;
+        Ok(bytes)
+    }
+}
+
+// Here and not in the raw stream, whose uses count as ended from the moment that it starts to drop.
+impl<D: Driver> Drop for NativeStream<D> {
+    fn drop(&mut self) {
+        let _ = self.take_turn(|turn, _| turn.finish());
+    }
+}
+
+impl<D: Driver> Stream for NativeStream<D> {
+    fn allocate(&self, rows: u64, pitch: u64) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(self.take_turn(|turn, _| Allocation::zeroed(turn, rows.saturating_mul(pitch)))?))
+    }
+
+    fn write(&self, plane: &PlaneView, bytes: &[u8]) -> Result<()> {
+        ensure!(bytes.len() as u64 == plane.compact_bytes(), Internal, "a plane was given the wrong number of bytes");
+        // SAFETY: the length is right, and a copy to the device only reads, and is done with the host when it returns.
+        self.take_turn(|turn, _| unsafe { self.copy(turn, plane, bytes.as_ptr().cast_mut(), Direction::ToDevice) })
+    }
+
+    fn read<'a>(&'a self, plane: &'a PlaneView) -> Pending<'a, Vec<u8>> {
+        Box::pin(async { self.read_now(plane) })
+    }
+
+    fn launch(&self, program: &dyn Program, task: &Task) -> Result<()> {
+        let Compiled { kernel, module } = downcast::<Compiled<D>>(program)?;
+        self.take_turn(|turn, State { workspace, timing }| {
+            let _recording = lock(&self.raw.gpu.recording);
+            task.overwritten().try_for_each(|plane| Allocation::use_plane(plane, turn, true).map(drop))?;
+            let joins_graph = turn.is_captured && timing.is_none();
+            if let Some(plane) = task.internal_plane().filter(|_| joins_graph) {
+                downcast::<Allocation<D>>(&*plane.memory)?.keep();
+            }
+            self.raw.gpu.driver.record(&mut TaskQueue { turn, module, workspace, joins_graph }, kernel, task)
+        })
+    }
+
+    fn workspace_bytes(&self) -> Result<u64> {
+        self.take_turn(|_, state| Ok(state.workspace.most_bytes))
+    }
+
+    fn set_workspace(&self, bytes: PlaneView) -> Result<()> {
+        self.take_turn(|_, state| state.workspace.supply(bytes))
+    }
+
+    fn flush(&self) -> Result<()> {
+        // A launch is already on its way, so this only reports a lost device.
+        self.raw.gpu.enter(|| Ok(()))
+    }
+
+    fn synchronize(&self) -> Pending<'_, ()> {
+        Box::pin(async { self.take_turn(|turn, _| turn.finish()) })
+    }
+
+    fn time<'a>(&'a self, samples: usize, record: &'a dyn Recorder) -> Pending<'a, Vec<Duration>> {
+        Box::pin(async move {
+            self.take_turn(|turn, state| turn.finish().map(|()| state.timing = Some(thread::current().id())))?;
+            let times = graph::time(&self.raw, samples, record);
+            lock(&self.state).timing = None;
+            self.timing_ended.notify_all();
+            times
+        })
+    }
+}
+
+/// The stream for the length of one task.
+struct TaskQueue<'a, D: Driver> {
+    turn: &'a Turn<'a, D>,
+    module: &'a Module<D>,
+    workspace: &'a mut Workspace<D>,
+    /// The caller is capturing a graph, and may replay it at any later time.
+    joins_graph: bool,
+}
+
+impl<D: Driver> Queue for TaskQueue<'_, D> {
+    fn address(&self, plane: &PlaneView) -> Result<u64> {
+        Allocation::use_plane(plane, self.turn, false)
+    }
+
+    fn workspace(&mut self, bytes: u64) -> Result<u64> {
+        self.workspace.reserve(self.turn, bytes, self.joins_graph)
+    }
+
+    fn counters(&mut self, count: u64) -> Result<u64> {
+        self.workspace.counters.reserve(self.turn, 4 * count, self.joins_graph)
+    }
+
+    fn clear(&mut self, address: u64, bytes: u64) -> Result<()> {
+        let RawStream { gpu, handle, .. } = &**self.turn.stream;
+        // SAFETY: the range is workspace that this task reserved.
+        D::check(unsafe { (gpu.calls().fill)(address, 0, bytes as usize, handle.0) })
+    }
+
+    fn launch(&mut self, launch: &Launch) -> Result<()> {
+        let RawStream { gpu, handle, .. } = &**self.turn.stream;
+        let function = self.module.function(self.turn, launch, self.joins_graph)?;
+        // SAFETY: `record` built the arguments for this module's kernel, from planes that `address` checked.
+        // Their memory is freed only after this turn.
+        unsafe { gpu.driver.launch(handle.0, function, launch) }
+    }
+}

@@ -1,0 +1,118 @@
+//! The list of backends: how each is named, opened and asked for its source.
+
+use std::sync::Arc;
+
+use super::Backend;
+use crate::error::error;
+use crate::plan::{Architecture, Hardware, Kernel};
+use crate::{Error, Result};
+
+/// A way to reach a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum BackendKind {
+    /// NVIDIA's tensor cores, from Ampere on.
+    Cuda,
+    /// AMD's matrix cores.
+    Hip,
+    /// Vulkan, Metal, DX12 or a browser, through wgpu.
+    WebGpu,
+    /// The host's cores.
+    Cpu,
+}
+
+impl BackendKind {
+    /// Every backend, most preferred first.
+    pub const ALL: &[Self] = &[Self::Cuda, Self::Hip, Self::WebGpu, Self::Cpu];
+
+    /// The name that `--backend` takes.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Cuda => "cuda",
+            Self::Hip => "hip",
+            Self::WebGpu => "webgpu",
+            Self::Cpu => "cpu",
+        }
+    }
+
+    /// The names of this backend's devices, by index, without opening any. CUDA's and HIP's indices are the driver's.
+    ///
+    /// A listed device may still fail to open, as one that there are no kernels for does.
+    ///
+    /// ```
+    /// use tilemul::{BackendKind, DeviceOptions};
+    /// for (index, name) in BackendKind::Cpu.devices()?.into_iter().enumerate() {
+    ///     assert_eq!(DeviceOptions::new().device(BackendKind::Cpu, index).open()?.hardware().name(), name);
+    /// }
+    /// # Ok::<(), tilemul::Error>(())
+    /// ```
+    #[cfg(not(target_family = "wasm"))]
+    pub fn devices(self) -> Result<Vec<String>> {
+        let names = match self {
+            #[cfg(feature = "cuda")]
+            Self::Cuda => super::cuda::device_names(),
+            #[cfg(feature = "hip")]
+            Self::Hip => super::hip::device_names(),
+            #[cfg(feature = "webgpu")]
+            Self::WebGpu => pollster::block_on(super::webgpu::device_names()),
+            Self::Cpu => super::cpu::name().map(|name| vec![name]),
+            #[allow(unreachable_patterns, reason = "a build may have every backend")]
+            _ => Err(self.left_out()),
+        };
+        names.map_err(|reason| error!(Unavailable, "{reason}"))
+    }
+
+    fn left_out(self) -> Error {
+        error!(Unavailable, "this build of tilemul has no {self} backend")
+    }
+
+    /// Opens the backend's chosen or best device. The error says why there is none, and what would fix that.
+    pub(crate) async fn open(self, options: &crate::DeviceOptions) -> Result<Arc<dyn Backend>> {
+        match self {
+            #[cfg(feature = "cuda")]
+            Self::Cuda => super::cuda::open(options.index),
+            #[cfg(feature = "hip")]
+            Self::Hip => super::hip::open(options.index),
+            #[cfg(feature = "webgpu")]
+            Self::WebGpu => super::webgpu::open(options).await,
+            #[cfg(not(target_family = "wasm"))]
+            Self::Cpu => super::cpu::open(options.index),
+            #[allow(unreachable_patterns, reason = "a build may have every backend")]
+            _ => Err(self.left_out()),
+        }
+    }
+}
+
+/// Opens the device at `index` among `count`, which is not 0, or with no index the first that will open.
+pub(super) fn open_among<T>(count: usize, index: Option<usize>, open: impl Fn(usize) -> Result<T>) -> Result<T> {
+    match index {
+        Some(index) if index < count => open(index),
+        Some(index) => Err(error!(Unavailable, "there is no device {index}: they count from 0, and it has {count}")),
+        None => open(0).or_else(|reason| (1..count).find_map(|index| open(index).ok()).ok_or(reason)),
+    }
+}
+
+/// The text that a backend compiles for `kernel`.
+pub(crate) fn kernel_source(hardware: &Hardware, kernel: &Kernel) -> Result<String> {
+    match &hardware.architecture {
+        Architecture::Cpu => Err(error!(Unsupported, "the CPU backend compiles no kernel source")),
+        Architecture::Nvidia(gpu) => Ok(super::native::cuda_source(gpu, kernel)),
+        Architecture::Amd(gpu) => Ok(super::native::hip_source(gpu, kernel)),
+        Architecture::WebGpu(adapter) => super::webgpu::source(adapter, kernel),
+    }
+}
+
+impl std::fmt::Display for BackendKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl std::str::FromStr for BackendKind {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = Self::ALL.iter().find(|kind| kind.name().eq_ignore_ascii_case(name));
+        found.copied().ok_or_else(|| error!(InvalidInput, "unknown backend {name:?}: choose cpu, webgpu, cuda or hip"))
+    }
+}

@@ -1,0 +1,204 @@
+//! Where a tensor's bytes are.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Memory, Stream};
+use crate::Result;
+use crate::error::error;
+use crate::format::{Element, Format, Plane, Shape};
+use crate::plan::{Operand, Order};
+
+/// Rows that we allocate start on a multiple of this.
+const ROW_ALIGNMENT: u64 = 16;
+
+/// A strided stack of matrices of one element type. Offsets and strides are in bytes, and multiples of an element.
+#[derive(Clone)]
+pub(crate) struct PlaneView {
+    pub memory: Arc<dyn Memory>,
+    pub element: Element,
+    pub shape: Shape,
+    pub offset: u64,
+    pub row_stride: u64,
+    pub batch_stride: u64,
+}
+
+impl PlaneView {
+    pub fn allocate(stream: &dyn Stream, element: Element, shape: Shape) -> Result<Self> {
+        let row_stride = element.bytes(shape.cols as u64).next_multiple_of(ROW_ALIGNMENT);
+        let memory = stream.allocate(shape.batch as u64 * shape.rows as u64, row_stride)?;
+        Ok(Self { memory, element, shape, offset: 0, row_stride, batch_stride: shape.rows as u64 * row_stride })
+    }
+
+    /// The first `length` bytes of `memory` as one row. The length is a multiple of 16.
+    pub fn of_bytes(memory: Arc<dyn Memory>, length: usize) -> Self {
+        let (shape, stride) = (Shape::from([1, length]), length as u64);
+        Self { memory, element: Element::Int8, shape, offset: 0, row_stride: stride, batch_stride: stride }
+    }
+
+    /// One matrix of the stack.
+    pub fn matrix(&self, index: usize) -> Self {
+        Self { shape: Shape { batch: 1, ..self.shape }, offset: self.row_offset(index, 0), ..self.clone() }
+    }
+
+    pub fn row_bytes(&self) -> u64 {
+        self.element.bytes(self.shape.cols as u64)
+    }
+
+    pub fn row_offset(&self, batch: usize, row: usize) -> u64 {
+        self.offset + batch as u64 * self.batch_stride + row as u64 * self.row_stride
+    }
+
+    /// The size without the gaps between rows.
+    pub fn compact_bytes(&self) -> u64 {
+        self.shape.batch as u64 * self.shape.rows as u64 * self.row_bytes()
+    }
+
+    /// From the first byte to just past the last.
+    pub fn span(&self) -> Range<u64> {
+        if self.shape.is_empty() {
+            return self.offset..self.offset;
+        }
+        self.offset..self.row_offset(self.shape.batch - 1, self.shape.rows - 1) + self.row_bytes()
+    }
+
+    /// The largest power of two, up to 16, that every row's start is a multiple of.
+    pub fn alignment(&self) -> u32 {
+        1 << (self.offset | self.row_stride | self.batch_stride | ROW_ALIGNMENT).trailing_zeros()
+    }
+
+    pub fn shares_memory(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.memory, &other.memory) || self.memory.aliases(&*other.memory)
+    }
+
+    /// Whether both are the very same bytes.
+    pub fn is(&self, other: &Self) -> bool {
+        let place = |plane: &Self| (plane.element, plane.shape, plane.offset, plane.row_stride, plane.batch_stride);
+        self.shares_memory(other) && place(self) == place(other)
+    }
+
+    /// False only if no byte is in both.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.span(), other.span());
+        if !self.shares_memory(other) || ours.start.max(theirs.start) >= ours.end.min(theirs.end) {
+            return false;
+        }
+        // Two ranges of columns of one matrix interleave without touching.
+        let stride = self.row_stride;
+        let on_one_grid = |plane: &Self| plane.row_stride == stride && plane.batch_stride.is_multiple_of(stride);
+        if stride == 0 || !on_one_grid(self) || !on_one_grid(other) {
+            return true;
+        }
+        let gap = (other.offset % stride + stride - self.offset % stride) % stride;
+        gap < self.row_bytes() || gap + other.row_bytes() > stride
+    }
+}
+
+/// The order of an act-order weight's columns, as two rows of i32.
+pub(crate) struct Permutation {
+    /// The column that each stored place holds.
+    pub columns: PlaneView,
+    /// The place where each column is stored.
+    pub places: PlaneView,
+    /// The bytes of `columns`, so that two orders compare without a wait.
+    pub on_host: Vec<u8>,
+}
+
+/// All the planes of a tensor. `format`, `shape` and the planes describe it as stored, before any transpose.
+#[derive(Clone)]
+pub(crate) struct View {
+    pub format: Format,
+    pub shape: Shape,
+    pub transposed: bool,
+    pub order: Order,
+    pub codes: PlaneView,
+    pub scale: Option<PlaneView>,
+    /// The zero points or the offsets.
+    pub shift: Option<PlaneView>,
+    pub tensor_scale: Option<PlaneView>,
+    /// The ops apply this, by gathers. Backends ignore it, and it is not among [`Self::planes`].
+    pub perm: Option<Arc<Permutation>>,
+}
+
+impl View {
+    pub fn allocate(stream: &dyn Stream, format: Format, shape: Shape) -> Result<Self> {
+        Self::from_planes(format, shape, |plane| {
+            let (element, shape) = format.plane_layout(plane, shape);
+            PlaneView::allocate(stream, element, shape)
+        })
+    }
+
+    /// A view in stored order, with each plane that `format` has from `make`.
+    pub fn from_planes(format: Format, shape: Shape, mut make: impl FnMut(Plane) -> Result<PlaneView>) -> Result<Self> {
+        let codes = make(Plane::Codes)?;
+        let mut any_of =
+            |kinds: &[Plane]| format.planes().find(|plane| kinds.contains(plane)).map(&mut make).transpose();
+        let scale = any_of(&[Plane::Scale])?;
+        let shift = any_of(&[Plane::Zero, Plane::Offset])?;
+        let tensor_scale = any_of(&[Plane::TensorScale])?;
+        Ok(Self { format, shape, scale, shift, tensor_scale, ..Self::of_codes(&codes) })
+    }
+
+    /// One plane as a tensor with no scales.
+    pub fn of_codes(codes: &PlaneView) -> Self {
+        Self {
+            format: Format::plain(codes.element),
+            shape: codes.shape,
+            transposed: false,
+            order: Order::Stored,
+            codes: codes.clone(),
+            scale: None,
+            shift: None,
+            tensor_scale: None,
+            perm: None,
+        }
+    }
+
+    /// A range of the stored matrices, rows or columns: axis 0, 1 or 2. It starts a block, or stays within one.
+    pub fn part(&self, axis: usize, range: Range<usize>) -> Result<Self> {
+        let [block_rows, block_cols] = self.format.block_extent();
+        let mut extents = [self.shape.batch, self.shape.rows, self.shape.cols];
+        extents[axis] = range.len();
+        let (format, shape) = (self.format, Shape::from(extents));
+        let planes = Self::from_planes(format, shape, |kind| {
+            let plane = self.plane(kind).ok_or_else(|| error!(Internal, "a tensor lacks its {kind:?} plane"))?;
+            let start = match kind {
+                Plane::Codes => range.start,
+                Plane::TensorScale if axis > 0 => 0,
+                _ => range.start / [1, block_rows, block_cols][axis] as usize,
+            } as u64;
+            let skipped = [start * plane.batch_stride, start * plane.row_stride, plane.element.bytes(start)][axis];
+            Ok(PlaneView { shape: format.plane_layout(kind, shape).1, offset: plane.offset + skipped, ..plane.clone() })
+        })?;
+        Ok(Self { transposed: self.transposed, perm: self.perm.clone(), ..planes })
+    }
+
+    pub fn plane(&self, plane: Plane) -> Option<&PlaneView> {
+        self.format.planes().find(|&present| present == plane).and_then(|plane| match plane {
+            Plane::Codes => Some(&self.codes),
+            Plane::Scale => self.scale.as_ref(),
+            Plane::Zero | Plane::Offset => self.shift.as_ref(),
+            Plane::TensorScale => self.tensor_scale.as_ref(),
+            Plane::Perm => None,
+        })
+    }
+
+    pub fn planes(&self) -> impl Iterator<Item = &PlaneView> {
+        [Some(&self.codes), self.scale.as_ref(), self.shift.as_ref(), self.tensor_scale.as_ref()].into_iter().flatten()
+    }
+
+    /// The shape that the user sees.
+    pub fn logical_shape(&self) -> Shape {
+        if self.transposed { self.shape.transposed() } else { self.shape }
+    }
+
+    /// What a kernel needs to know of this view when it is compiled.
+    pub fn operand(&self) -> Operand {
+        let Self { format, transposed, order, .. } = *self;
+        Operand { format, transposed, order, alignment: self.codes.alignment() }
+    }
+
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        self.planes().any(|ours| other.planes().any(|theirs| ours.may_overlap(theirs)))
+    }
+}

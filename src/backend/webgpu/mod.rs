@@ -1,0 +1,21 @@
+//! The WebGPU backend. Shader source is in every build, and the runtime needs the `webgpu` feature.
+
+#[cfg(feature = "webgpu")]
+mod runtime;
+mod shader;
+
+#[cfg(all(feature = "webgpu", not(target_family = "wasm")))]
+pub(super) use runtime::device_names;
+#[cfg(feature = "wgpu31")]
+pub(crate) use runtime::foreign;
+#[cfg(feature = "webgpu")]
+pub(super) use runtime::open;
+
+use crate::Result;
+use crate::plan::Kernel;
+use crate::plan::webgpu::Adapter;
+
+/// The WGSL of the pass that does most of `kernel`'s work, as it is for aligned tensors.
+pub(super) fn source(adapter: &Adapter, kernel: &Kernel) -> Result<String> {
+    shader::Shader::main_pass(adapter, kernel).module().render()
+}

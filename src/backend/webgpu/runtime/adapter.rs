@@ -1,0 +1,167 @@
+//! Choosing an adapter, asking it for a device, and describing that device to the planner.
+
+use wgpu::{DeviceType, ExperimentalFeatures, Features, Limits};
+
+use super::gpu::Gpu;
+use crate::backend::select::open_among;
+use crate::error::{ensure, error};
+use crate::plan::webgpu::{Adapter, Class, Matrices};
+use crate::{DeviceOptions, Result};
+
+const MATRIX_FEATURES: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16);
+
+pub(super) async fn open(options: &DeviceOptions) -> Result<Gpu> {
+    let adapter = choose(options.index).await?;
+    let info = adapter.get_info();
+    ensure!(
+        class(&info) != Class::Software || options.backend.is_some(),
+        Unavailable,
+        "the only adapter, {}, runs in software and is slower than the CPU backend: name the webgpu backend to use it",
+        info.name
+    );
+    let tier = tier(options)?;
+    // SAFETY: the only experimental feature asked for is cooperative matrices, which tier 2 leaves out.
+    let experimental = if tier == 3 { unsafe { ExperimentalFeatures::enabled() } } else { Default::default() };
+    let mut request = descriptor(&adapter, experimental);
+    if options.default_limits || tier == 1 {
+        request.required_limits = Limits::default();
+    }
+    let device = adapter
+        .request_device(&request)
+        .await
+        .map_err(|cause| error!(Unavailable, "{} gave no device: {cause}", info.name))?;
+    Gpu::new(&adapter, device, options).inspect(Gpu::listen_for_failures)
+}
+
+/// Everything that the kernels can use of `adapter`.
+pub(crate) fn descriptor(
+    adapter: &wgpu::Adapter,
+    experimental: ExperimentalFeatures,
+) -> wgpu::DeviceDescriptor<'static> {
+    let mut wanted = Features::TIMESTAMP_QUERY | Features::SUBGROUP;
+    wanted.set(MATRIX_FEATURES, experimental.is_enabled() && matrices(adapter, adapter.features()).is_some());
+    wgpu::DeviceDescriptor {
+        label: Some("tilemul"),
+        required_features: adapter.features() & wanted,
+        required_limits: adapter.limits(),
+        experimental_features: experimental,
+        ..Default::default()
+    }
+}
+
+/// What the planner may use of `device`, and the limits that it is held to.
+pub(super) fn describe(
+    adapter: &wgpu::Adapter,
+    device: &wgpu::Device,
+    options: &DeviceOptions,
+) -> Result<(Adapter, Limits)> {
+    let (tier, features, given) = (tier(options)?, device.features(), device.limits());
+    let compute = |limits: &Limits| {
+        let threads = limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+        [
+            ("bytes of workgroup memory", limits.max_compute_workgroup_storage_size),
+            ("invocations in a workgroup", threads),
+            ("workgroups on an axis", limits.max_compute_workgroups_per_dimension),
+            ("storage buffers", limits.max_storage_buffers_per_shader_stage),
+        ]
+    };
+    for ((what, has), (_, needs)) in compute(&given).into_iter().zip(compute(&Limits::default())) {
+        ensure!(has >= needs, Unavailable, "the device allows {has} {what}, and WebGPU's default of {needs} is needed");
+    }
+    let limits =
+        if options.default_limits || tier == 1 { given.or_worse_values_from(&Limits::default()) } else { given };
+    let [(_, workgroup_bytes), (_, workgroup_threads), ..] = compute(&limits);
+    let description = Adapter {
+        class: class(&adapter.get_info()),
+        workgroup_bytes,
+        workgroup_threads,
+        has_subgroups: tier >= 2 && features.contains(Features::SUBGROUP) && adapter.get_info().subgroup_min_size >= 4,
+        has_packed_dot: tier >= 2 && has_packed_dot(),
+        matrices: matrices(adapter, features).filter(|_| tier == 3),
+    };
+    Ok((description, limits))
+}
+
+fn tier(options: &DeviceOptions) -> Result<u32> {
+    let tier = options.tier.unwrap_or(3);
+    ensure!((1..=3).contains(&tier), InvalidInput, "a WebGPU tier is 1, 2 or 3, not {tier}");
+    Ok(tier)
+}
+
+fn class(info: &wgpu::AdapterInfo) -> Class {
+    match info.device_type {
+        DeviceType::DiscreteGpu => Class::Discrete,
+        DeviceType::Cpu => Class::Software,
+        _ => Class::Integrated,
+    }
+}
+
+/// naga always has them, and a browser may.
+fn has_packed_dot() -> bool {
+    let packed_dot = wgpu::WgslLanguageFeatures::Packed4x8IntegerDotProduct;
+    !cfg!(target_family = "wasm") || instance().wgsl_language_features().contains(packed_dot)
+}
+
+/// The largest cooperative matrices that multiply f16 into f32, on a device with these features.
+fn matrices(adapter: &wgpu::Adapter, features: Features) -> Option<Matrices> {
+    use wgpu::CooperativeScalarType::{F16, F32};
+    if !features.contains(MATRIX_FEATURES | Features::SUBGROUP) {
+        return None;
+    }
+    let (info, offered) = (adapter.get_info(), adapter.cooperative_matrix_properties());
+    let has = |size: &u32| {
+        offered.iter().any(|kind| {
+            [kind.m_size, kind.n_size, kind.k_size] == [*size; 3] && (kind.ab_type, kind.cr_type) == (F16, F32)
+        })
+    };
+    // Metal has matrices only on Apple's GPUs, whose subgroups are narrower than the most that it reports.
+    let lanes = if info.backend == wgpu::Backend::Metal { 32 } else { info.subgroup_max_size };
+    Some(Matrices {
+        size: [16, 8].into_iter().find(has)?,
+        lanes,
+        load_from_vectors: info.backend == wgpu::Backend::Vulkan,
+    })
+}
+
+fn instance() -> wgpu::Instance {
+    // Debug builds of a program would otherwise pay for validation layers. WGPU_* variables still apply.
+    let flags = wgpu::InstanceFlags::empty();
+    let mut descriptor = wgpu::InstanceDescriptor { flags, ..wgpu::InstanceDescriptor::new_without_display_handle() };
+    // Without a threshold, some drivers page to host memory instead of failing an allocation.
+    descriptor.memory_budget_thresholds.for_resource_creation = Some(99);
+    wgpu::Instance::new(descriptor.with_env())
+}
+
+async fn choose(index: Option<usize>) -> Result<wgpu::Adapter> {
+    if index.unwrap_or(0) == 0 {
+        return best(&instance()).await;
+    }
+    let adapters = all().await?;
+    open_among(adapters.len(), index, |index| Ok(adapters[index].clone()))
+}
+
+#[cfg(not(target_family = "wasm"))]
+pub(in crate::backend) async fn device_names() -> Result<Vec<String>> {
+    Ok(all().await?.iter().map(|adapter| adapter.get_info().name).collect())
+}
+
+/// The best adapter, and then the others that the same API offers, the most powerful kind first.
+async fn all() -> Result<Vec<wgpu::Adapter>> {
+    let instance = instance();
+    let best = best(&instance).await?.get_info();
+    let mut adapters = instance.enumerate_adapters(best.backend.into()).await;
+    adapters.sort_by_key(|adapter| (adapter.get_info() != best, class(&adapter.get_info())));
+    Ok(adapters)
+}
+
+async fn best(instance: &wgpu::Instance) -> Result<wgpu::Adapter> {
+    let power_preference = wgpu::PowerPreference::from_env().unwrap_or(wgpu::PowerPreference::HighPerformance);
+    let wanted = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
+    instance.request_adapter(&wanted).await.map_err(|_| {
+        error!(
+            Unavailable,
+            "there is no Vulkan, Metal, DX12 or WebGPU adapter: install the GPU's driver, and on Linux the Vulkan \
+             loader (libvulkan1; mesa-vulkan-drivers adds a software adapter)"
+        )
+    })
+}

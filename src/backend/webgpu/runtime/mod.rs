@@ -1,0 +1,64 @@
+//! Running shaders through wgpu.
+
+mod adapter;
+mod batch;
+mod cast;
+mod dispatch;
+#[cfg(feature = "wgpu31")]
+pub(crate) mod foreign;
+mod gpu;
+mod matmul;
+mod memory;
+mod queue;
+mod stream;
+mod tasks;
+#[cfg(test)]
+mod tests;
+mod timing;
+mod transfer;
+
+use std::sync::Arc;
+
+use crate::backend::{Backend, Program, Stream};
+use crate::plan::{Hardware, Kernel};
+use crate::{DeviceOptions, Result};
+#[cfg(not(target_family = "wasm"))]
+pub(in crate::backend) use adapter::device_names;
+use stream::WebGpuStream;
+
+pub(in crate::backend) async fn open(options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
+    Ok(Arc::new(WebGpu(WebGpuStream::new(adapter::open(options).await?))))
+}
+
+/// WebGPU has one queue, so all of a device's streams are this one.
+struct WebGpu(WebGpuStream);
+
+/// Which shaders a kernel needs depends on where its tensors lie, so they are compiled when it is launched.
+struct Deferred(Kernel);
+
+impl Program for Deferred {}
+
+impl Backend for WebGpu {
+    fn hardware(&self) -> &Hardware {
+        &self.0.gpu.hardware
+    }
+
+    fn driver(&self) -> String {
+        let info = self.0.gpu.device.adapter_info();
+        format!("{} {} {}", info.backend, info.driver, info.driver_info)
+    }
+
+    fn stream(&self) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(self.0.clone()))
+    }
+
+    #[cfg(feature = "wgpu31")]
+    fn import(&self, start: &crate::backend::Foreign, bytes: u64) -> Result<(Arc<dyn crate::backend::Memory>, u64)> {
+        let crate::backend::Foreign::Buffer(buffer, offset) = start else { return Err(start.refusal()) };
+        Ok((foreign::import(&self.0.gpu, buffer, offset + bytes)?, *offset))
+    }
+
+    fn compile(&self, kernel: &Kernel) -> Result<Arc<dyn Program>> {
+        Ok(Arc::new(Deferred(kernel.clone())))
+    }
+}

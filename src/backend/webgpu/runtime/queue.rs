@@ -1,0 +1,151 @@
+//! A stream's recorded work: how a dispatch is bound, and when it is submitted.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::thread::{self, ThreadId};
+
+use super::super::shader::Shader;
+use super::batch::{Batch, Dispatch, Slots, bind};
+use super::dispatch::{Binding, Params, Piece, Window};
+use super::gpu::{Gpu, Pipeline};
+use super::memory::Chunk;
+use crate::Result;
+use crate::error::{ensure, error};
+
+/// The GPU gets something to do after this many dispatches, even if nobody flushes.
+const MOST_DISPATCHES: usize = 256;
+/// A host that gets this many submissions ahead waits, since each holds memory until it has run.
+const MOST_IN_FLIGHT: usize = 64;
+
+pub(super) struct Queue {
+    gpu: Arc<Gpu>,
+    open: Batch,
+    /// What each thread that is timing, or filling an encoder of its own, has recorded. It is never submitted unasked.
+    held: HashMap<ThreadId, Batch>,
+    in_flight: VecDeque<wgpu::SubmissionIndex>,
+    /// What writes have staged since the last submission.
+    pub staged_bytes: u64,
+    /// A write to these is ordered between submissions, so each batch can use them from the start.
+    slots: Option<Slots>,
+    /// For open and for held work, and for each binding: room for an input that overlaps an output.
+    spares: HashMap<(bool, usize), Arc<Chunk>>,
+}
+
+impl Queue {
+    pub fn new(gpu: Arc<Gpu>) -> Self {
+        let (open, held, in_flight, spares) = Default::default();
+        Self { gpu, open, held, in_flight, staged_bytes: 0, slots: None, spares }
+    }
+
+    /// Sets this thread's dispatches apart, until [`Self::release`].
+    pub fn hold(&mut self) -> Result<()> {
+        ensure!(!self.is_held(), InvalidInput, "this thread is already recording calls, or timing them");
+        self.flush()?;
+        self.held.insert(thread::current().id(), Batch::default());
+        Ok(())
+    }
+
+    pub fn release(&mut self) -> Batch {
+        self.held.remove(&thread::current().id()).unwrap_or_default()
+    }
+
+    pub fn is_held(&self) -> bool {
+        !self.held.is_empty() && self.held.contains_key(&thread::current().id())
+    }
+
+    /// Where this thread's dispatches go.
+    pub fn batch(&mut self) -> &mut Batch {
+        self.held.get_mut(&thread::current().id()).unwrap_or(&mut self.open)
+    }
+
+    pub fn dispatch(
+        &mut self,
+        pipeline: &Arc<Pipeline>,
+        bindings: &[Binding],
+        piece: &Piece,
+        arguments: &[u32],
+    ) -> Result<()> {
+        let mut params = Params::new(piece, arguments);
+        let mut windows = Vec::with_capacity(pipeline.slots.len());
+        for ((name, _), plane) in pipeline.slots.iter().zip(&mut params.planes) {
+            let binding = bindings.iter().find(|binding| binding.name == name);
+            let found = binding.and_then(|binding| Some((binding, binding.window(&self.gpu, piece)?)));
+            let (binding, window) =
+                found.ok_or_else(|| error!(Internal, "the shader's plane {name} can't be bound"))?;
+            *plane = binding.params(&window);
+            windows.push(window);
+        }
+        let pipeline = self.resolve_sharing(pipeline, &mut windows)?;
+        self.push(pipeline, windows, piece, params)?;
+        let Batch { dispatches, work, .. } = &self.open;
+        let is_full = dispatches.len() >= MOST_DISPATCHES || *work >= self.gpu.adapter.class.longest_work() / 2;
+        if is_full { self.flush() } else { Ok(()) }
+    }
+
+    /// WebGPU lets one dispatch read a buffer that it writes only through writable bindings that don't overlap.
+    /// So an input in an output's buffer is declared writable too, or failing that is copied.
+    fn resolve_sharing(&mut self, pipeline: &Arc<Pipeline>, windows: &mut [Window]) -> Result<Arc<Pipeline>> {
+        let mut shared = 0;
+        for slot in (0..windows.len()).filter(|&slot| !pipeline.is_written(slot)) {
+            let Window { chunk, bytes, .. } = &windows[slot];
+            let writable = (0..windows.len()).filter(|&other| pipeline.is_written(other) || shared >> other & 1 == 1);
+            let neighbours = writable.map(|other| &windows[other]).filter(|other| other.chunk.raw == chunk.raw);
+            match neighbours.map(|other| other.bytes.start < bytes.end && bytes.start < other.bytes.end).max() {
+                Some(true) => windows[slot] = self.set_aside(slot, &windows[slot])?,
+                Some(false) => shared |= 1 << slot,
+                None => {}
+            }
+        }
+        if shared == 0 { Ok(pipeline.clone()) } else { self.gpu.sharing_pipeline(&pipeline.shader, shared) }
+    }
+
+    fn set_aside(&mut self, slot: usize, window: &Window) -> Result<Window> {
+        let (key, bytes) = ((self.is_held(), slot), window.bytes.end - window.bytes.start);
+        let chunk = match self.spares.remove(&key).filter(|spare| spare.raw.size() >= bytes) {
+            Some(spare) => spare,
+            None => Chunk::new(&self.gpu, bytes)?,
+        };
+        self.spares.insert(key, chunk.clone());
+        let spare = Window { chunk, bytes: 0..bytes, address: window.address };
+        let one_row = Piece { start: [0; 4], end: [1, 1, bytes, 0] };
+        let mut params = Params::new(&one_row, &[]);
+        params.planes[..2].fill([0, 0, 0, bytes as u32 - 1]);
+        self.push(self.gpu.pipeline(&Shader::CopyVectors)?, vec![window.clone(), spare.clone()], &one_row, params)?;
+        Ok(spare)
+    }
+
+    fn push(&mut self, pipeline: Arc<Pipeline>, windows: Vec<Window>, piece: &Piece, params: Params) -> Result<()> {
+        let places = windows.iter().map(|window| (window.chunk.id, window.bytes.clone())).collect();
+        let bindings = self.gpu.bind_groups.get_or_make(&(pipeline.layout.clone(), places), || {
+            bind(&self.gpu, &pipeline.layout, windows.iter().map(|window| (&window.chunk.raw, window.bytes.clone())))
+        })?;
+        let batch = self.batch();
+        batch.dispatches.push(Dispatch { workgroups: piece.workgroups(pipeline.grid), pipeline, bindings });
+        batch.params.push(params);
+        batch.chunks.extend(windows.into_iter().map(|window| window.chunk));
+        batch.work = batch.work.saturating_add(piece.work());
+        Ok(())
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        if self.open.dispatches.is_empty() && self.staged_bytes == 0 {
+            return self.gpu.check();
+        }
+        let batch = std::mem::take(&mut self.open);
+        self.submit(&batch, None)
+    }
+
+    /// Submits `batch`, and any writes to buffers. `timestamps` gets its start and its end.
+    pub fn submit(&mut self, batch: &Batch, timestamps: Option<&wgpu::QuerySet>) -> Result<()> {
+        let gpu = &*self.gpu;
+        let slots = match self.slots.take().filter(|slots| slots.fit(batch)) {
+            Some(kept) => kept,
+            // If these dispatches can't run, no later read may pass off their outputs as results.
+            None => Slots::new(gpu, batch.params.len().max(2 * MOST_DISPATCHES)).map_err(|error| gpu.fail(error))?,
+        };
+        let slots = self.slots.insert(slots);
+        self.staged_bytes = 0;
+        self.in_flight.extend(gpu.submit(|encoder| batch.encode(gpu, slots, encoder, timestamps))?);
+        if self.in_flight.len() > MOST_IN_FLIGHT { gpu.wait(self.in_flight.pop_front()) } else { Ok(()) }
+    }
+}

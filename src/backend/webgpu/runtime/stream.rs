@@ -1,0 +1,143 @@
+//! A stream: a queue of commands, and the workspace that they share.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::super::shader::Shader;
+use super::Deferred;
+use super::batch::Batch;
+use super::dispatch::{self, Binding, Piece};
+use super::gpu::{Gpu, Pipeline};
+use super::memory::{Allocation, VECTOR_BYTES};
+use super::queue::Queue;
+use crate::backend::{Memory, Pending, PlaneView, Program, Recorder, Stream, Task, downcast};
+use crate::cache::lock;
+use crate::error::ensure;
+use crate::format::{Element, Shape};
+use crate::{ErrorKind, Result};
+
+#[derive(Clone)]
+pub(super) struct WebGpuStream {
+    pub gpu: Arc<Gpu>,
+    pub queue: Arc<Mutex<Queue>>,
+    /// For open and for held work, which may run in the middle of the other.
+    workspaces: Arc<[[Workspace; 3]; 2]>,
+}
+
+/// One shader over a whole job.
+pub(super) struct Pass<'a> {
+    pub pipeline: Arc<Pipeline>,
+    pub pieces: Vec<Piece>,
+    pub bindings: Vec<Binding<'a>>,
+}
+
+/// Scratch memory that only grows. It holds whatever the last call left.
+#[derive(Default)]
+pub(super) struct Workspace {
+    memory: Mutex<Option<(Arc<dyn Memory>, u64)>>,
+}
+
+impl Workspace {
+    pub fn plane(&self, stream: &dyn Stream, shape: Shape) -> Result<PlaneView> {
+        let element = Element::F32;
+        let row_stride = element.bytes(shape.cols as u64).next_multiple_of(VECTOR_BYTES);
+        let batch_stride = shape.rows as u64 * row_stride;
+        let bytes = shape.batch as u64 * batch_stride;
+        let mut memory = lock(&self.memory);
+        let kept = match memory.take().filter(|(_, size)| *size >= bytes) {
+            Some(kept) => kept,
+            None => (stream.allocate(1, bytes)?, bytes),
+        };
+        Ok(PlaneView { memory: memory.insert(kept).0.clone(), element, shape, offset: 0, row_stride, batch_stride })
+    }
+}
+
+impl WebGpuStream {
+    pub fn new(gpu: Gpu) -> Self {
+        let gpu = Arc::new(gpu);
+        Self { queue: Arc::new(Mutex::new(Queue::new(gpu.clone()))), workspaces: Default::default(), gpu }
+    }
+
+    /// Every call shares these, so it records all its passes in one go.
+    pub fn workspaces(&self) -> &[Workspace; 3] {
+        &self.workspaces[usize::from(self.is_held())]
+    }
+
+    /// What this thread records inside `calls`, which is not submitted.
+    pub fn hold<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<(Batch, T)> {
+        lock(&self.queue).hold()?;
+        let outcome = catch_unwind(AssertUnwindSafe(calls));
+        let batch = lock(&self.queue).release();
+        Ok((batch, outcome.unwrap_or_else(|panic| resume_unwind(panic))?))
+    }
+
+    /// Submits everything that a wait is for.
+    pub fn flush_before_waiting(&self) -> Result<()> {
+        ensure!(!self.is_held(), InvalidInput, "calls that are being recorded have not run, so can't be waited for");
+        self.flush()
+    }
+
+    /// Records `shader` over every row and column of `shape`.
+    pub fn run(&self, shader: &Shader, shape: Shape, bindings: &[Binding], arguments: &[u32]) -> Result<()> {
+        let pieces = dispatch::pieces(&self.gpu, Piece::whole(shape, 0), bindings, 0)?;
+        self.record([&Pass { pipeline: self.gpu.pipeline(shader)?, pieces, bindings: bindings.to_vec() }], arguments)
+    }
+
+    /// Records `passes`, with no other thread's between them.
+    pub fn record<'a>(&self, passes: impl IntoIterator<Item = &'a Pass<'a>>, arguments: &[u32]) -> Result<()> {
+        let mut queue = lock(&self.queue);
+        passes.into_iter().try_for_each(|Pass { pipeline, pieces, bindings }| {
+            pieces.iter().try_for_each(|piece| queue.dispatch(pipeline, bindings, piece, arguments))
+        })
+    }
+}
+
+impl Stream for WebGpuStream {
+    fn allocate(&self, rows: u64, pitch: u64) -> Result<Arc<dyn Memory>> {
+        self.gpu.check()?;
+        let allocation = Allocation::new(&self.gpu, rows, pitch).or_else(|error| {
+            if error.kind() != ErrorKind::OutOfMemory {
+                return Err(error);
+            }
+            // Memory that was dropped comes back once the work that used it is done.
+            self.flush()?;
+            self.gpu.wait(None)?;
+            Allocation::new(&self.gpu, rows, pitch)
+        });
+        Ok(Arc::new(allocation?))
+    }
+
+    fn write(&self, plane: &PlaneView, bytes: &[u8]) -> Result<()> {
+        self.gpu.check()?;
+        self.write_plane(plane, bytes)
+    }
+
+    fn read<'a>(&'a self, plane: &'a PlaneView) -> Pending<'a, Vec<u8>> {
+        Box::pin(self.read_plane(plane))
+    }
+
+    fn launch(&self, program: &dyn Program, task: &Task) -> Result<()> {
+        self.gpu.check()?;
+        self.run_task(&downcast::<Deferred>(program)?.0, task)
+    }
+
+    fn is_held(&self) -> bool {
+        lock(&self.queue).is_held()
+    }
+
+    fn flush(&self) -> Result<()> {
+        lock(&self.queue).flush()
+    }
+
+    fn synchronize(&self) -> Pending<'_, ()> {
+        Box::pin(async {
+            self.flush_before_waiting()?;
+            self.gpu.completion(|done| self.gpu.queue.on_submitted_work_done(|| done(()))).await
+        })
+    }
+
+    fn time<'a>(&'a self, samples: usize, record: &'a dyn Recorder) -> Pending<'a, Vec<Duration>> {
+        Box::pin(self.time_calls(samples, record))
+    }
+}

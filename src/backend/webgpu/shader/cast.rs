@@ -1,0 +1,148 @@
+//! The shaders of a cast.
+
+use std::fmt::Debug;
+
+use super::Grid;
+use super::module::{Access, Module, element_name};
+use crate::format::{Element, Entry, ScaleRule};
+use crate::plan::cast::{BAND_ROWS, CastPlan, CastSignature, Encoding, TOTAL_CHAINS, WorkgroupTiles};
+
+/// The words at the start of the plane `totals`, as shaders/cast/cast_arguments.wgsl lays it out.
+pub(in super::super) const HEADER_WORDS: usize = 4;
+
+/// One pass of a cast, in the order that they run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in super::super) enum CastPass {
+    Start { skips: bool },
+    RowPeaks(Tiling),
+    Codes(Tiling),
+    Finish { dbias: Option<Element>, amax: bool },
+}
+
+/// A pass that reads the inputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in super::super) struct Tiling {
+    pub signature: CastSignature,
+    pub tiles: WorkgroupTiles,
+    /// There is a skip flag.
+    pub skips: bool,
+}
+
+impl CastPass {
+    pub fn module(self) -> Module {
+        let mut module = match self {
+            Self::Start { skips } => start(skips),
+            Self::RowPeaks(tiling) => tiling.module(true),
+            Self::Codes(tiling) => tiling.module(false),
+            Self::Finish { dbias, amax } => finish(dbias, amax),
+        };
+        module.constant("HEADER_WORDS", HEADER_WORDS).constant("BAND_ROWS", BAND_ROWS).include(&["cast_arguments"]);
+        module
+    }
+}
+
+fn workgroup_for_each(tile: [u32; 2]) -> Module {
+    Module::new(Grid { tile, tiles_per_workgroup: 1, workgroups_per_tile: 1 })
+}
+
+fn start(skips: bool) -> Module {
+    let mut module = Module::elementwise(1);
+    module.constant("SKIPS", skips).plane("totals", Element::F32, Access::Write(1)).include(&["cast_start"]);
+    if skips {
+        module.plane("skip", Element::I32, Access::Read(1));
+    }
+    module
+}
+
+fn finish(dbias: Option<Element>, amax: bool) -> Module {
+    const QUADS: u32 = 4;
+    let mut module = workgroup_for_each([1, 4 * QUADS]);
+    module.constant("QUADS", QUADS).constant("TOTAL_CHAINS", TOTAL_CHAINS).constant("IN_FLIGHT_BANDS", 8);
+    module.constant("DBIAS", dbias.is_some()).constant("AMAX", amax);
+    module.plane("totals", Element::F32, Access::Read(4)).include(&["cast_finish"]);
+    if let Some(element) = dbias {
+        module.quad_output(element, true);
+    }
+    if amax {
+        module.plane("amax", Element::F32, Access::Write(1));
+    }
+    module
+}
+
+/// A variant's name, as template statements spell it.
+fn spelled(value: Option<impl Debug>) -> String {
+    value.map_or("None".into(), |value| format!("{value:?}"))
+}
+
+impl Tiling {
+    fn module(self, finds_peaks: bool) -> Module {
+        let Self { signature, tiles, skips } = self;
+        let CastSignature { op, axes, encoding, .. } = signature;
+        let mut module = workgroup_for_each([tiles.walk * tiles.tile_rows(), tiles.tile_cols()]);
+        module
+            .variable("ENCODING", spelled(Some(encoding)))
+            .variable("ACTIVATION", spelled(op.activation()))
+            .variable("PAIRING", spelled(Some(signature.pairing)))
+            .variable("ENTRY", spelled(self.table()))
+            .constant("INPUT", element_name(signature.input))
+            .constant("CODE", element_name(signature.element))
+            .constant("GATED", op.is_gated())
+            .constant("BACKWARD", op.is_backward())
+            .constant("CLAMPED", op.is_clamped())
+            .constant("PARTS", signature.parts())
+            .constant("ROWWISE", axes.has_row())
+            .constant("COLWISE", axes.has_col())
+            .constant("ROUND_UP", signature.rule == ScaleRule::Ceil)
+            .constant("SWIZZLED", signature.swizzled)
+            .constant("DBIAS", signature.dbias && !finds_peaks)
+            .constant("AMAX", signature.amax && !finds_peaks)
+            .constant("ALIGNED", signature.aligned)
+            .constant("SKIPS", skips)
+            .constant("FINDS_PEAKS", finds_peaks)
+            .constant("BLOCK_COLS", if encoding == Encoding::Row { tiles.tile_cols() } else { encoding.block_cols() })
+            .constant("LANE_COLS", tiles.lane_cols)
+            .constant("LANE_ROWS", tiles.lane_rows)
+            .constant("LANES_ACROSS", tiles.lanes_across)
+            .constant("DEPTH", tiles.depth)
+            .constant("THREADS", tiles.threads())
+            .constant("WALK", tiles.walk)
+            .include(&["rule", "cast_values", "cast_input", "cast_op", "cast_codes", "cast_tile"]);
+        if encoding != Encoding::Plain {
+            module.include(&["cast_scales"]);
+        }
+        for (name, element, access) in self.planes(finds_peaks) {
+            module.plane(name, element, access);
+        }
+        module
+    }
+
+    fn table(self) -> Option<Entry> {
+        CastPlan::Workgroup(self.tiles).table(&self.signature)
+    }
+
+    /// Whether any pass needs the plane `totals`.
+    pub fn has_totals(self) -> bool {
+        self.skips || self.signature.dbias || self.signature.amax || self.signature.encoding == Encoding::Row
+    }
+
+    /// At most eight, which is all that a browser promises.
+    fn planes(self, finds_peaks: bool) -> impl Iterator<Item = (&'static str, Element, Access)> {
+        let signature @ CastSignature { input, element, encoding, axes, .. } = self.signature;
+        let values = Access::Read(if signature.aligned { 4 } else { 1 });
+        let entries = Access::Read(if self.table() == Some(Entry::Both) { 2 } else { 1 });
+        let codes = Access::Write(self.tiles.lane_cols * element.bits() / 32);
+        let scale = if encoding == Encoding::Mx { Element::E8M0 } else { Element::F32 };
+        let has_rows = axes.has_row() && !finds_peaks;
+        let planes = [
+            (true, ("x", input, values)),
+            (signature.op.is_backward(), ("grad", input, values)),
+            (self.table().is_some(), ("table", Element::Int8, entries)),
+            (has_rows, ("row_codes", element, codes)),
+            (has_rows && encoding != Encoding::Plain, ("row_scale", scale, Access::Write(1))),
+            (axes.has_col(), ("col_codes", element, codes)),
+            (axes.has_col(), ("col_scale", scale, Access::Write(1))),
+            (self.has_totals(), ("totals", Element::F32, Access::Atomic)),
+        ];
+        planes.into_iter().filter_map(|(is_present, plane)| is_present.then_some(plane))
+    }
+}

@@ -1,0 +1,134 @@
+//! `tilemul bench`.
+
+use serde_json::json;
+use tilemul::tools::{Case, Measurement};
+use tilemul::{BackendKind, Device};
+
+use crate::cases::{self, Variation};
+use crate::output::{self, say};
+use crate::{Global, Outcome};
+
+const GPU_CASES: &[&str] = &[
+    "copy",
+    "bf16:bf16:4096x4096x4096",
+    "f16:f16:4096x4096x4096",
+    "int8:int8:4096x4096x4096",
+    "e4m3-g128:e4m3-128x128:4096x4096x4096",
+    "bf16:int4-g128:4096x4096x4096",
+    "bf16:int4-g128:16x8192x8192",
+    "bf16:int4-g128:1x8192x8192",
+    "bf16:bf16:1x8192x8192",
+    "gelu:both:32768x7168",
+];
+
+/// For the CPU, and for an adapter that only imitates a GPU.
+const SMALL_CASES: &[&str] = &[
+    "copy:64",
+    "bf16:bf16:512x512x512",
+    "int8:int8:512x512x512",
+    "bf16:int4-g128:512x512x512",
+    "bf16:int4-g128:1x2048x2048",
+    "bf16:bf16:1x2048x2048",
+    "gelu:both:1024x2048",
+];
+
+#[derive(clap::Args)]
+#[command(after_help = cases::HELP)]
+pub struct Args {
+    /// The calls to time [default: a few of each kind]
+    #[arg(value_name = "CASE")]
+    cases: Vec<String>,
+    /// Print a JSON list, once every case has run
+    #[arg(long)]
+    json: bool,
+    /// End each line with the plan that ran
+    #[arg(long)]
+    show_plan: bool,
+    /// Use the plans that `tune` stored, in place of the planner's own
+    #[arg(long)]
+    tuned: bool,
+    #[command(flatten)]
+    variation: Variation,
+}
+
+/// A device is a real GPU if it is one that `Device::best` would take.
+pub fn default_cases(device: &Device) -> &'static [&'static str] {
+    let is_gpu = |device: &Device| device.backend() != BackendKind::Cpu;
+    let may_be_software = device.backend() == BackendKind::WebGpu;
+    if is_gpu(device) && (!may_be_software || Device::best().is_ok_and(|best| is_gpu(&best))) {
+        GPU_CASES
+    } else {
+        SMALL_CASES
+    }
+}
+
+/// Microseconds, tera-operations a second and gigabytes a second.
+fn rates(measurement: &Measurement) -> [f64; 3] {
+    let micros = measurement.time().as_nanos() as f64 / 1e3;
+    [micros, measurement.operations() as f64 / micros / 1e6, measurement.bytes() as f64 / micros / 1e3]
+}
+
+/// What a warm call costs the host, and the wait for the first call.
+fn host_micros(measurement: &Measurement) -> [f64; 2] {
+    [measurement.host_time(), measurement.first_call_time()].map(|time| time.as_nanos() as f64 / 1e3)
+}
+
+fn figures(measurement: &Measurement) -> String {
+    let [micros, operations, bandwidth] = rates(measurement);
+    let decimals = if operations < 10.0 { 3 } else { 1 };
+    let operations = if operations > 0.0 { format!("{operations:.decimals$}") } else { "-".into() };
+    let [host, first_call] = host_micros(measurement);
+    format!("{micros:10.2} {operations:>8} {bandwidth:8.1} {host:8.1} {:9.1}", first_call / 1e3)
+}
+
+pub fn run(args: Args, global: &Global) -> Outcome {
+    let parse = |text: &str| args.variation.apply(text, global);
+    let mut cases = args.cases.iter().map(|text| parse(text)).collect::<Result<Vec<Case>, _>>()?;
+    let device = global.pin(global.options(global.backend).tuned_plans(args.tuned).open()?)?;
+    if cases.is_empty() {
+        cases = default_cases(&device).iter().map(|text| parse(text)).collect::<Result<_, _>>()?;
+    }
+
+    let width = cases.iter().map(|case| case.to_string().len()).max().unwrap_or(0);
+    if !args.json {
+        say!("{device:?}\n{:width$} {:>10} {:>8} {:>8}  host us  first ms", "case", "us", "TOP/s", "GB/s")?;
+    }
+    let (mut entries, mut failures) = (Vec::new(), Vec::new());
+    for case in &cases {
+        let measured = case.measure(&device);
+        let mut entry = json!({
+            "case": case.to_string(),
+            "backend": device.backend().name(),
+            "device": device.hardware().name(),
+            "micros": null,
+        });
+        let line = match measured {
+            Ok(measurement) => {
+                let names = ["micros", "tera_operations_per_second", "gigabytes_per_second"];
+                for (name, rate) in names.into_iter().zip(rates(&measurement)) {
+                    entry[name] = rate.into();
+                }
+                [entry["host_micros"], entry["first_call_micros"]] = host_micros(&measurement).map(Into::into);
+                entry["plan"] = measurement.plan().into();
+                format!("{}  {}", figures(&measurement), if args.show_plan { measurement.plan() } else { "" })
+            }
+            Err(error) => {
+                entry["error"] = error.to_string().into();
+                failures.push(format!("{case}: {error}"));
+                format!("failed: {error}")
+            }
+        };
+        entries.push(entry);
+        if !args.json {
+            say!("{case:width$} {}", line.trim_end())?;
+        }
+    }
+    if args.json {
+        output::json(&entries)?;
+    }
+    match &failures[..] {
+        [] => Ok(()),
+        [only] => Err(only.as_str().into()),
+        [first, ..] => Err(format!("{} of {} cases failed, first {first}", failures.len(), cases.len()).into()),
+    }
+}

@@ -1,0 +1,144 @@
+//! The `tilemul` command.
+
+mod bench;
+mod cases;
+mod cast;
+mod check;
+mod compare;
+mod dequantize;
+mod destination;
+mod devices;
+mod inspect;
+mod matmul;
+mod model;
+mod output;
+mod plan;
+mod quantize;
+mod tune;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use tilemul::{BackendKind, Device, DeviceOptions};
+
+/// An error is a sentence for the user, and exit code 1.
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+/// Low-precision GPU matmul and quantization.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List each backend's device, or why it has none
+    Devices(devices::Args),
+    /// Quantize a model's layers in each format, and show size, error and speed
+    Compare(compare::Args),
+    /// List a model's tensors
+    Inspect(inspect::Args),
+    /// Quantize a model's matrices
+    Quantize(quantize::Args),
+    /// Write every tensor of a model as F32
+    Dequantize(dequantize::Args),
+    /// Multiply two tensors from files: c = A·Bᵀ
+    Matmul(matmul::Args),
+    /// Activate a tensor and cast it to 8 bits, along either axis
+    Cast(cast::Args),
+    /// Show the plan for a call, and why it was chosen
+    Plan(plan::Args),
+    /// Check calls on random data, then time them
+    Bench(bench::Args),
+    /// Time the planner's candidates, and remember the fastest for this device
+    Tune(tune::Args),
+    /// Run the conformance suite on this machine's devices
+    Check(check::Args),
+}
+
+/// The options that every command takes.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Device options")]
+struct Global {
+    /// Use this backend, or fail: cpu, webgpu, cuda or hip [default: the best there is]
+    #[arg(long, global = true, value_name = "NAME")]
+    backend: Option<BackendKind>,
+    /// Use this one of the backend's devices, which `devices` lists
+    #[arg(long, global = true, value_name = "N")]
+    index: Option<usize>,
+    /// Pin a field of the plan, such as stages=3. `plan` lists the fields
+    #[arg(long = "set", global = true, value_name = "FIELD=VALUE", value_parser = parse_pin)]
+    pins: Vec<(String, String)>,
+    /// Cap WebGPU at a tier: 1 as in any browser, 2 with subgroups and packed dot products, 3 with matrices
+    #[arg(long, global = true, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=3))]
+    tier: u32,
+    /// Turn on wgpu's bounds checks in WebGPU matmuls
+    #[arg(long, global = true)]
+    bounds_checks: bool,
+}
+
+fn parse_pin(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(field, value)| (field.into(), value.into())).ok_or("expected FIELD=VALUE")
+}
+
+impl Global {
+    /// The device that `--backend` names, or the best one, with the pins of `--set`.
+    fn device(&self) -> tilemul::Result<Device> {
+        self.pin(self.open(self.backend)?)
+    }
+
+    /// The device of `backend`, or the best one.
+    fn open(&self, backend: Option<BackendKind>) -> tilemul::Result<Device> {
+        self.options(backend).open()
+    }
+
+    fn options(&self, backend: Option<BackendKind>) -> DeviceOptions {
+        let options = DeviceOptions::new().webgpu_tier(self.tier).webgpu_bounds_checks(self.bounds_checks);
+        match (backend, self.index) {
+            (Some(backend), Some(index)) => options.device(backend, index),
+            (Some(backend), None) => options.backend(backend),
+            (None, _) => options,
+        }
+    }
+
+    /// `device` with the pins of `--set`.
+    fn pin(&self, device: Device) -> tilemul::Result<Device> {
+        self.pins.iter().try_fold(device, |device, (field, value)| device.pinned(field, value))
+    }
+
+    /// The backend that `--backend` names, or all of them.
+    fn backends(&self) -> &[BackendKind] {
+        if self.backend.is_some() { self.backend.as_slice() } else { BackendKind::ALL }
+    }
+}
+
+fn main() -> ExitCode {
+    let Cli { command, global } = Cli::parse();
+    // clap's `requires` misses an option on the other side of the subcommand.
+    if global.index.is_some() && global.backend.is_none() {
+        Cli::command().error(clap::error::ErrorKind::MissingRequiredArgument, "--index needs --backend").exit();
+    }
+    output::show_warnings();
+    let outcome = match command {
+        Command::Devices(args) => devices::run(args, &global),
+        Command::Compare(args) => compare::run(args, &global),
+        Command::Inspect(args) => inspect::run(args),
+        Command::Quantize(args) => quantize::run(args, &global),
+        Command::Dequantize(args) => dequantize::run(args, &global),
+        Command::Matmul(args) => matmul::run(args, &global),
+        Command::Cast(args) => cast::run(args, &global),
+        Command::Plan(args) => plan::run(args, &global),
+        Command::Tune(args) => tune::run(args, &global),
+        Command::Check(args) => check::run(args, &global),
+        Command::Bench(args) => bench::run(args, &global),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // With stderr closed too, the exit code is all that is left.
+    let _ = writeln!(std::io::stderr(), "error: {error}");
+    ExitCode::FAILURE
+}

@@ -1,0 +1,67 @@
+//! `tilemul matmul`.
+
+use std::path::PathBuf;
+
+use tilemul::{Format, TensorInfo};
+
+use crate::model::Operand;
+use crate::output::say;
+use crate::{Global, Outcome, destination};
+
+#[derive(clap::Args)]
+#[command(after_help = "An operand is FILE, or FILE:TENSOR when the file holds several.")]
+pub struct Args {
+    /// [M, K], or a stack of such
+    a: PathBuf,
+    /// [N, K], or a stack of such
+    b: PathBuf,
+    /// The safetensors file to write, with the one tensor `c`
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// f32, f16, bf16 or i32 [default: A's if it is a float, i32 for int8 x int8, otherwise bf16]
+    #[arg(long, value_name = "TYPE")]
+    out_type: Option<String>,
+    /// A vector of N, added to every row
+    #[arg(long, value_name = "FILE")]
+    bias: Option<PathBuf>,
+    /// Read A as [K, M]
+    #[arg(long)]
+    trans_a: bool,
+    /// Read B as [K, N]
+    #[arg(long)]
+    trans_b: bool,
+}
+
+/// The product's axes before its last two.
+fn stack_axes<'a>(a: &'a TensorInfo, b: &'a TensorInfo) -> Outcome<&'a [usize]> {
+    let [a, b] = [a, b].map(|info| &info.dims()[..info.dims().len().saturating_sub(2)]);
+    match [a, b].map(|axes| axes.iter().all(|&axis| axis == 1)) {
+        [true, true] => Ok(if a.len() < b.len() { b } else { a }),
+        [true, false] => Ok(b),
+        [false, is_one] if is_one || a == b => Ok(a),
+        _ => Err(format!("A is a stack of {a:?} matrices but B of {b:?}").into()),
+    }
+}
+
+pub fn run(args: Args, global: &Global) -> Outcome {
+    let out_type: Option<Format> = args.out_type.as_deref().map(str::parse).transpose()?;
+    let (a, b) = (Operand::open(&args.a)?, Operand::open(&args.b)?);
+    let bias = args.bias.as_deref().map(Operand::open).transpose()?;
+    let stack = stack_axes(&a.info, &b.info)?;
+
+    let device = global.device()?;
+    let upload = |operand: &Operand, transposed| {
+        operand.upload(&device).map(|tensor| if transposed { tensor.transpose() } else { tensor })
+    };
+    let (a, b) = (upload(&a, args.trans_a)?, upload(&b, args.trans_b)?);
+    let bias = bias.map(|bias| bias.upload(&device)).transpose()?;
+    let call = device.matmul(&a, &b);
+    let call = bias.as_ref().map_or(call, |bias| call.bias(bias));
+    let c = out_type.map_or(call, |format| call.output(format)).run()?;
+
+    let dims = [stack, &[c.shape().rows(), c.shape().cols()]].concat();
+    let mut writer = destination::file(&args.output, [TensorInfo::new("c", c.format(), &dims)?])?;
+    writer.write("c", &c.to_planes()?)?;
+    writer.finish()?;
+    say!("wrote c, {} {dims:?}, to {}", c.format(), args.output.display())
+}

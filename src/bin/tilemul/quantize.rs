@@ -1,0 +1,123 @@
+//! `tilemul quantize`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use globset::{Glob, GlobMatcher};
+use indicatif::DecimalBytes;
+use tilemul::{Checkpoint, CheckpointWriter, Device, Format, TensorInfo};
+
+use crate::destination::{self, Folder};
+use crate::model::{self, Role, printable};
+use crate::output::{Table, say};
+use crate::{Global, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A safetensors or GGUF file, a model's folder, or a hub id
+    #[arg(value_name = "IN")]
+    input: PathBuf,
+    /// The file to write. A folder or a hub id gives a folder, unless this ends in .safetensors
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// Such as int4-g128, int4-g32-zp, int8-row, e4m3-128x128, mxfp8, mxfp4 or nvfp4
+    #[arg(long, value_name = "FORMAT")]
+    format: String,
+    /// Keep the tensors whose names match, such as '*lm_head*'. May be repeated
+    #[arg(long, value_name = "GLOB")]
+    skip: Vec<Glob>,
+}
+
+/// What becomes of each tensor.
+struct Recipe {
+    format: Format,
+    skip: Vec<GlobMatcher>,
+}
+
+impl Recipe {
+    fn reason_to_keep(&self, info: &TensorInfo) -> Option<&'static str> {
+        match Role::of(info) {
+            Role::Matrix => self.skip.iter().any(|glob| glob.is_match(info.name())).then_some("skipped"),
+            Role::Quantized => Some("already quantized"),
+            Role::Embedding => Some("embeddings"),
+            Role::Router => Some("routers"),
+            Role::Vector => Some("vectors"),
+            Role::Other => Some("not float matrices"),
+        }
+    }
+
+    fn result(&self, info: &TensorInfo) -> tilemul::Result<TensorInfo> {
+        match self.reason_to_keep(info) {
+            Some(_) => Ok(info.clone()),
+            None => TensorInfo::new(info.name(), self.format, info.dims()),
+        }
+    }
+
+    fn write(&self, device: &Device, model: &Checkpoint, mut writer: CheckpointWriter) -> Outcome {
+        model::for_each_tensor(model, |info| {
+            if self.reason_to_keep(info).is_some() {
+                return Ok(writer.copy(info.name(), model)?);
+            }
+            let quantized = device.quantize(&device.upload_planes(&model.read(info.name())?)?, self.format)?;
+            Ok(writer.write(info.name(), &quantized.to_planes()?)?)
+        })?;
+        Ok(writer.finish()?)
+    }
+
+    fn summary(&self, model: &Checkpoint, results: &[TensorInfo]) -> Table {
+        let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (before, after) in model.tensors().zip(results) {
+            groups.entry(self.reason_to_keep(before)).or_default().push([before, after]);
+        }
+        let mut table = Table::new(["", "tensors", "before", "after", "such as"]);
+        for (reason, pairs) in groups {
+            let what = reason.map_or(format!("quantized to {}", self.format), |reason| format!("kept: {reason}"));
+            let [before, after] = [0, 1].map(|side| DecimalBytes(pairs.iter().map(|pair| pair[side].bytes()).sum()));
+            table.row([
+                what,
+                pairs.len().to_string(),
+                before.to_string(),
+                after.to_string(),
+                printable(pairs[0][0].name()),
+            ]);
+        }
+        table
+    }
+}
+
+/// A folder that has the model's config, tokenizer and so on, and awaits its weights.
+fn folder_for(model: &Checkpoint<'static>, path: &Path) -> Outcome<Folder> {
+    if path.canonicalize().is_ok_and(|path| model.folder().and_then(|input| input.canonicalize().ok()) == Some(path)) {
+        return Err(format!("{} is the model's own folder: choose another for the output", path.display()).into());
+    }
+    let folder = Folder::create(path)?;
+    if let Some(config) = model.config() {
+        folder.add(Path::new("config.json"), config.as_bytes())?;
+    }
+    for file in model.companion_files()? {
+        let contents = fs::read(&file).map_err(|cause| format!("can't read {}: {cause}", file.display()))?;
+        folder.add(Path::new(file.file_name().unwrap_or_default()), &contents)?;
+    }
+    Ok(folder)
+}
+
+pub fn run(args: Args, global: &Global) -> Outcome {
+    let recipe = Recipe { format: args.format.parse()?, skip: args.skip.iter().map(Glob::compile_matcher).collect() };
+    let model = model::open(&args.input)?;
+    for glob in recipe.skip.iter().filter(|glob| !model.tensors().any(|info| glob.is_match(info.name()))) {
+        tracing::warn!("--skip {} matches no tensor", glob.glob());
+    }
+    let results = model.tensors().map(|info| recipe.result(info)).collect::<Result<Vec<_>, _>>()?;
+    let device = global.device()?;
+    let names_file = args.output.extension().is_some_and(|extension| extension == "safetensors");
+    if model.folder().is_none() || names_file {
+        recipe.write(&device, &model, destination::file(&args.output, results.clone())?)?;
+    } else {
+        let folder = folder_for(&model, &args.output)?;
+        recipe.write(&device, &model, folder.weights(results.clone())?)?;
+        folder.finish()?;
+    }
+    let size = DecimalBytes(results.iter().map(TensorInfo::bytes).sum());
+    say!("{}\nwrote {size} to {}", recipe.summary(&model, &results), args.output.display())
+}

@@ -1,0 +1,159 @@
+//! compressed-tensors: its settings, and its packed weights.
+
+use safetensors::Dtype;
+
+use super::packed::{Along, Fields, Weight, Zeros, sort_groups};
+use super::scaled::{self, Parts};
+use super::{Entry, Module, groups_of, matrix_dims, tile};
+use crate::checkpoint::raw::RawTensor;
+use crate::checkpoint::settings::Settings;
+use crate::error::{ensure, error};
+use crate::{Block, Element, Result};
+
+const FORMATS: [&str; 9] = [
+    "pack-quantized",
+    "int-quantized",
+    "float-quantized",
+    "naive-quantized",
+    "mxfp8-quantized",
+    "mxfp4-pack-quantized",
+    "nvfp4-pack-quantized",
+    "mixed-precision",
+    "dense",
+];
+
+fn groups(settings: &Settings) -> Vec<Settings> {
+    settings.section("config_groups").map(|groups| groups.sections().collect()).unwrap_or_default()
+}
+
+pub(super) fn check_supported(settings: &Settings) -> Result<()> {
+    let sparsity = settings.section("sparsity_config");
+    for part in groups(settings).iter().chain([settings]).chain(&sparsity) {
+        let format = part.text("format")?.unwrap_or("dense");
+        ensure!(FORMATS.contains(&format), Unsupported, "the compressed-tensors format {format:?} is not supported");
+    }
+    let is_transformed = settings.section("transform_config").is_some();
+    ensure!(!is_transformed, Unsupported, "compressed-tensors with a transform_config is not supported");
+    Ok(())
+}
+
+/// How one of the config's groups quantizes weights.
+pub(super) struct Scheme {
+    bits: i64,
+    is_integer: bool,
+    pub is_symmetric: bool,
+    pub block: Block,
+}
+
+impl Scheme {
+    fn parse(weights: &Settings) -> Result<Self> {
+        let missing = |key| error!(InvalidFile, "a group of the compressed-tensors config lacks {key}");
+        let size = weights.integer("group_size")?;
+        let block = match (weights.text("strategy")?, size) {
+            (Some("tensor"), _) | (None, None) => Block::Tensor,
+            (Some("channel"), _) => Block::Row,
+            (Some("group" | "tensor_group") | None, _) => groups_of(size.ok_or_else(|| missing("group_size"))?)?,
+            (Some("block"), _) => tile(weights.extent("block_structure")?.ok_or_else(|| missing("block_structure"))?)?,
+            (Some(other), _) => {
+                return Err(error!(Unsupported, "the compressed-tensors strategy {other:?} is not supported"));
+            }
+        };
+        Ok(Self {
+            bits: weights.integer("num_bits")?.unwrap_or(8),
+            is_integer: weights.text("type")?.is_none_or(|kind| kind == "int"),
+            is_symmetric: weights.flag("symmetric")?.unwrap_or(true),
+            block,
+        })
+    }
+
+    /// The scheme that `element` codes of `dims`, with `scale`, can have come from.
+    ///
+    /// Groups pick their layers by class and by regular expression, which takes the model's code. Shapes don't.
+    pub fn find(settings: &Settings, element: Element, dims: &[usize], scale: &RawTensor) -> Result<Self> {
+        let weights = groups(settings).into_iter().filter_map(|group| group.section("weights"));
+        let schemes = weights.map(|weights| Self::parse(&weights)).collect::<Result<Vec<_>>>()?;
+        let stated: Vec<_> = schemes.iter().map(Self::describe).collect();
+        // Narrower integers that are not packed are stored as I8.
+        let holds = |bits| bits == i64::from(element.bits()) || (element == Element::Int8 && (1..8).contains(&bits));
+        let mut fitting = schemes.into_iter().filter(|scheme| {
+            scheme.is_integer == element.is_integer() && holds(scheme.bits) && scaled::fits(scheme.block, dims, scale)
+        });
+        let mut found = fitting.next().ok_or_else(|| {
+            let stated = stated.join("; ");
+            error!(Unsupported, "{element} {dims:?} with {scale:?} fits no supported scheme of the config ({stated})")
+        })?;
+        let within = |block: Block| {
+            block.extent().into_iter().rev().zip(dims.iter().rev()).map(|(extent, &axis)| axis.min(extent as usize))
+        };
+        for other in fitting {
+            let agree = within(other.block).eq(within(found.block));
+            ensure!(agree, Unsupported, "it fits both {} and {} in the config", found.describe(), other.describe());
+            found.is_symmetric |= other.is_symmetric;
+        }
+        Ok(found)
+    }
+
+    fn describe(&self) -> String {
+        let block = match self.block {
+            Block::Tensor => "tensor".into(),
+            Block::Row => "row".into(),
+            Block::Tile { rows, cols } => format!("{rows}x{cols}"),
+        };
+        format!("{}-bit {} with a scale for each {block}", self.bits, if self.is_integer { "int" } else { "float" })
+    }
+}
+
+/// `weight_packed`: integers in words, or e2m1 in bytes.
+pub(super) fn packed<'a>(mut module: Module<'a, '_>, settings: &Settings) -> Result<Entry<'a>> {
+    let (codes, scales) = (module.required("weight_packed")?, module.required("weight_scale")?);
+    let (shape, name) = (module.optional("weight_shape"), module.weight_name());
+    if codes.is(Dtype::U8) {
+        let (element, dims) = scaled::logical(&codes)?;
+        let block = Scheme::find(settings, element, &dims, &scales)?.block;
+        let divisor = module.optional("weight_global_scale");
+        let tensor_scale = divisor.map(|divisor| scaled::map_floats(&divisor, f32::recip)).transpose()?;
+        let zero = module.optional("weight_zero_point");
+        return Parts { codes, scale: scales, zero, tensor_scale }.into_entry(&name, block);
+    }
+
+    let [rows, words] = matrix_dims(&codes)?;
+    let shape = shape.ok_or_else(|| error!(InvalidFile, "{name}_shape is missing"))?;
+    let columns = match shape.integers()?[..] {
+        [stated, columns @ 1..0x8000_0000] if stated == rows as i64 => columns as usize,
+        ref other => return Err(error!(InvalidFile, "{} is {other:?}, which does not fit {codes:?}", shape.name)),
+    };
+    let widths = [Element::Int4, Element::Int8].into_iter();
+    let mut widths = widths.filter(|element| (columns * element.bits() as usize).div_ceil(32) == words).peekable();
+    let bits = 32 * words / columns;
+    ensure!(
+        widths.peek().is_some(),
+        Unsupported,
+        "compressed-tensors with {bits} bits is not supported: tilemul reads 4 and 8"
+    );
+    let find = |element: Element| {
+        let scheme = Scheme::find(settings, element, &[rows, columns], &scales)?;
+        let is_packed_so = scheme.bits == i64::from(element.bits());
+        ensure!(is_packed_so, Unsupported, "compressed-tensors with {} bits is not supported here", scheme.bits);
+        Ok(scheme)
+    };
+    let scheme = widths.map(find).reduce(Result::or).unwrap_or_else(|| find(Element::Int4))?;
+
+    let fields = |tensor, along| Fields { tensor, bits: scheme.bits as usize, along, transposed: false, correction: 0 };
+    let zeros = match module.optional("weight_zero_point") {
+        Some(tensor) if tensor.is(Dtype::I8) => Zeros::Signed(tensor),
+        Some(tensor) => Zeros::Packed(fields(tensor, Along::Rows)),
+        None if scheme.is_symmetric => Zeros::None,
+        None => return Err(error!(InvalidFile, "the scheme is asymmetric, but {name}_zero_point is missing")),
+    };
+    let mut perm = None;
+    // A g_idx of all -1 was never filled in.
+    if let Some(g_idx) = module.optional("weight_g_idx").filter(|g_idx| g_idx.bytes().iter().any(|&byte| byte != 0xFF))
+    {
+        let (size, order) = sort_groups(&g_idx, columns)?;
+        let stated = columns.min(scheme.block.extent()[1] as usize);
+        ensure!(size == stated, InvalidFile, "{g_idx:?} has groups of {size}, but the config says {stated}");
+        perm = order;
+    }
+    let codes = fields(codes, Along::Columns);
+    Weight { dims: [rows, columns], block: scheme.block, codes, scales, zeros, perm }.into_entry(&name)
+}

@@ -1,0 +1,168 @@
+//! Unsigned integers packed into 32-bit words, as GPTQ, AWQ and compressed-tensors store them.
+
+use safetensors::Dtype;
+
+use super::{Entry, Planes, Source, block_grid, scaled_format, zeroed};
+use crate::checkpoint::info::TensorInfo;
+use crate::checkpoint::raw::{RawTensor, Storage};
+use crate::error::{ensure, error};
+use crate::{Block, Element, Plane, Result};
+
+/// Which axis of a `[N, columns]` matrix shares a word.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Along {
+    Columns,
+    Rows,
+    /// Rows, in AWQ's order.
+    InterleavedRows,
+}
+
+/// A `[N, columns]` matrix of unsigned fields, each stored as its value plus half its range.
+pub(super) struct Fields<'a> {
+    pub tensor: RawTensor<'a>,
+    pub bits: usize,
+    pub along: Along,
+    /// The words are stored as `[columns, N]`.
+    pub transposed: bool,
+    /// Added to each field, wrapping, before anything else.
+    pub correction: u8,
+}
+
+impl Fields<'_> {
+    fn check(&self, [rows, cols]: [usize; 2]) -> Result<()> {
+        let words = |count: usize| count.div_ceil(32 / self.bits);
+        let [rows, cols] = if self.along == Along::Columns { [rows, words(cols)] } else { [words(rows), cols] };
+        self.tensor.expect(Storage::Scalars(Dtype::I32), &if self.transposed { [cols, rows] } else { [rows, cols] })
+    }
+
+    /// A field's address in bits is the sum of one for its row and one for its column.
+    fn address(&self, index: usize, is_row: bool) -> usize {
+        const AWQ_NIBBLE: [usize; 8] = [0, 4, 1, 5, 2, 6, 3, 7];
+        let stride = if is_row == self.transposed { 32 } else { 32 * self.tensor.dims[1] };
+        let (word, field) = (index / (32 / self.bits), index % (32 / self.bits));
+        match (self.along, is_row) {
+            (Along::Columns, false) | (Along::Rows, true) => word * stride + field * self.bits,
+            (Along::InterleavedRows, true) => word * stride + AWQ_NIBBLE[field] * self.bits,
+            _ => index * stride,
+        }
+    }
+
+    /// A row-major plane of two's complement values `width` bits wide, from these columns.
+    fn unpack(&self, rows: usize, columns: impl Iterator<Item = usize>, width: usize) -> Result<Vec<u8>> {
+        // A tile this wide stays in cache while its rows go by, whichever way the words lie.
+        const TILE: usize = 128;
+        let columns: Vec<usize> = columns.map(|column| self.address(column, false)).collect();
+        let (bytes, row_bytes) = (self.tensor.bytes(), (columns.len() * width).div_ceil(8));
+        let (mask, half) = (u8::MAX >> (8 - self.bits), 1 << (self.bits - 1));
+        let value =
+            |bit: usize| ((bytes[bit / 8] >> (bit % 8)).wrapping_add(self.correction) & mask).wrapping_sub(half);
+        let mut plane = zeroed(rows * row_bytes)?;
+        for (tile, columns) in columns.chunks(TILE).enumerate() {
+            for (row, target) in plane.chunks_mut(row_bytes).enumerate() {
+                let (start, target) = (self.address(row, true), &mut target[tile * TILE * width / 8..]);
+                if width == 8 {
+                    target.iter_mut().zip(columns).for_each(|(byte, column)| *byte = value(start + column));
+                } else {
+                    for (byte, pair) in target.iter_mut().zip(columns.chunks(2)) {
+                        *byte = value(start + pair[0]) & 0xF | pair.get(1).map_or(0, |odd| value(start + odd) << 4);
+                    }
+                }
+            }
+        }
+        Ok(plane)
+    }
+}
+
+pub(super) enum Zeros<'a> {
+    None,
+    Packed(Fields<'a>),
+    /// Already our plane.
+    Signed(RawTensor<'a>),
+}
+
+pub(super) struct Weight<'a> {
+    /// `[N, K]`.
+    pub dims: [usize; 2],
+    pub block: Block,
+    pub codes: Fields<'a>,
+    /// Transposed if the codes are.
+    pub scales: RawTensor<'a>,
+    pub zeros: Zeros<'a>,
+    /// The column that each of our columns holds, unless that is itself.
+    pub perm: Option<Vec<u32>>,
+}
+
+/// The size of the groups that `g_idx` puts `columns` in, and the order that makes each group contiguous.
+pub(super) fn sort_groups(g_idx: &RawTensor, columns: usize) -> Result<(usize, Option<Vec<u32>>)> {
+    let groups = g_idx.integers()?;
+    ensure!(groups.len() == columns, InvalidFile, "{g_idx:?} should have {columns} values");
+    let mut perm: Vec<u32> = (0..columns as u32).collect();
+    perm.sort_by_key(|&column| groups[column as usize]);
+    let size = groups.iter().filter(|&&group| group == 0).count().max(1);
+    let is_even = perm.iter().enumerate().all(|(place, &column)| groups[column as usize] == (place / size) as i64);
+    ensure!(is_even, Unsupported, "{g_idx:?} does not divide the columns into groups of one size");
+    Ok((size, (!groups.is_sorted()).then_some(perm)))
+}
+
+impl<'a> Weight<'a> {
+    /// Checks every shape. Zero points that are all in the middle of the range are dropped.
+    pub fn into_entry(mut self, name: &str) -> Result<Entry<'a>> {
+        let [rows, groups] = block_grid(self.block, self.dims);
+        self.codes.check(self.dims)?;
+        let scales = &self.scales;
+        let scale_type = scales.float_type().ok_or_else(|| error!(InvalidFile, "{scales:?} should be floats"))?;
+        let is_one_scale = rows * groups == 1 && scales.dims.iter().all(|&axis| axis == 1);
+        if !is_one_scale {
+            scales.expect(scales.storage, &if self.codes.transposed { [groups, rows] } else { [rows, groups] })?;
+        }
+        match &self.zeros {
+            Zeros::None => {}
+            Zeros::Packed(fields) => fields.check([rows, groups])?,
+            Zeros::Signed(tensor) => tensor.expect(Storage::Scalars(Dtype::I8), &scales.dims)?,
+        }
+        let has_zero = self.zero_plane()?.is_some_and(|zeros| zeros.iter().any(|&zero| zero != 0));
+        if !has_zero {
+            self.zeros = Zeros::None;
+        }
+        let element = if self.codes.bits == 4 { Element::Int4 } else { Element::Int8 };
+        let format = scaled_format(element, self.block, scale_type, has_zero)?;
+        let info = TensorInfo::new(name, format, &self.dims)?.permuted_if(self.perm.is_some());
+        Ok(Entry { info, source: Source::Packed(Box::new(self)) })
+    }
+
+    fn zero_plane(&self) -> Result<Option<Vec<u8>>> {
+        let [rows, groups] = block_grid(self.block, self.dims);
+        match &self.zeros {
+            Zeros::None => Ok(None),
+            Zeros::Packed(fields) => fields.unpack(rows, 0..groups, 8).map(Some),
+            Zeros::Signed(tensor) => Ok(Some(tensor.bytes().into())),
+        }
+    }
+
+    fn scale_plane(&self) -> Vec<u8> {
+        let ([rows, groups], bytes) = (block_grid(self.block, self.dims), self.scales.bytes());
+        if !self.codes.transposed {
+            return bytes.into();
+        }
+        let width = bytes.len() / (rows * groups);
+        let scale = |index: usize| &bytes[(index % groups * rows + index / groups) * width..][..width];
+        (0..rows * groups).flat_map(scale).copied().collect()
+    }
+
+    pub fn planes(&self) -> Result<Planes<'static>> {
+        let [rows, cols] = self.dims;
+        let columns = (0..cols).map(|place| self.perm.as_ref().map_or(place, |perm| perm[place] as usize));
+        let planes = [
+            (Plane::Codes, Some(self.codes.unpack(rows, columns, self.codes.bits)?)),
+            (Plane::Scale, Some(self.scale_plane())),
+            (Plane::Zero, self.zero_plane()?),
+            (Plane::Perm, self.perm.as_ref().map(|perm| bytemuck::cast_slice(perm).to_vec())),
+        ];
+        Ok(planes.into_iter().filter_map(|(plane, bytes)| Some((plane, bytes?.into()))).collect())
+    }
+
+    pub fn release(&self) {
+        self.codes.tensor.release();
+        self.scales.release();
+    }
+}

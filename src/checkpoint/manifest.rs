@@ -1,0 +1,152 @@
+//! The safetensors metadata that makes a file one of ours.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::header::Located;
+use super::import::Entry;
+use super::info::{FilePlane, TensorInfo};
+use super::raw::RawTensor;
+use crate::error::{ensure, error};
+use crate::{Format, Plane, Result};
+
+const VERSION: &str = "1";
+const VERSION_KEY: &str = "tilemul.version";
+const TENSORS_KEY: &str = "tilemul.tensors";
+const ROW_MAJOR: &str = "row-major";
+const SWIZZLED: &str = "swizzled-128x4";
+
+/// A plane's key in the manifest. After a dot, it is also the usual end of its tensor's name.
+pub(super) fn plane_key(plane: Plane) -> &'static str {
+    match plane {
+        Plane::Codes => "codes",
+        Plane::Scale => "scale",
+        Plane::Zero => "zero",
+        Plane::Offset => "offset",
+        Plane::TensorScale => "tensor_scale",
+        Plane::Perm => "perm",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Description {
+    format: String,
+    shape: Vec<usize>,
+    /// The name of the stored tensor that holds each plane.
+    planes: BTreeMap<String, String>,
+    scale_order: String,
+}
+
+/// Describes each tensor that has a format.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Manifest(BTreeMap<String, Description>);
+
+impl Manifest {
+    /// None for a file that is not ours.
+    pub fn parse(metadata: &BTreeMap<String, String>) -> Result<Option<Self>> {
+        let mut keys = metadata.keys().filter(|key| key.starts_with("tilemul."));
+        let Some(version) = metadata.get(VERSION_KEY) else {
+            ensure!(keys.next().is_none(), InvalidFile, "the metadata lacks {VERSION_KEY}");
+            return Ok(None);
+        };
+        ensure!(
+            version == VERSION,
+            Unsupported,
+            "the file has tilemul format version {version}, but this release reads version {VERSION}: upgrade tilemul"
+        );
+        if let Some(key) = keys.find(|key| ![VERSION_KEY, TENSORS_KEY].contains(&key.as_str())) {
+            return Err(error!(Unsupported, "the metadata has the unknown field {key:?}"));
+        }
+        let json = metadata.get(TENSORS_KEY).ok_or_else(|| error!(InvalidFile, "the metadata lacks {TENSORS_KEY}"))?;
+        let tensors = serde_json::from_str(json).map_err(|cause| error!(InvalidFile, "{TENSORS_KEY}: {cause}"))?;
+        Ok(Some(Self(tensors)))
+    }
+
+    /// Checks that the file holds every plane.
+    pub fn check_listed(&self, tensors: &[Located]) -> Result<()> {
+        let stored: HashSet<_> = tensors.iter().map(|tensor| &tensor.name).collect();
+        for (name, description) in &self.0 {
+            ensure!(!description.planes.is_empty(), InvalidFile, "{name} has no planes");
+            for (key, holder) in &description.planes {
+                ensure!(stored.contains(holder), InvalidFile, "{name} lacks its {key:?} plane, the tensor {holder}");
+            }
+        }
+        Ok(())
+    }
+
+    pub fn infos(&self) -> impl Iterator<Item = Result<TensorInfo>> {
+        self.0.iter().map(|(name, description)| description.info(name).map_err(|error| error.context(name)))
+    }
+
+    /// The stored tensors that hold the planes of `name`, if it is described.
+    pub fn holders_of(&self, name: &str) -> Option<HashSet<&String>> {
+        Some(self.0.get(name)?.planes.values().collect())
+    }
+
+    /// The stored tensors that hold any plane.
+    pub fn holders(&self) -> HashSet<&String> {
+        self.0.values().flat_map(|description| description.planes.values()).collect()
+    }
+
+    /// Gathers `tensors`, which may be only some of the file's, into entries.
+    pub fn entries<'a>(&self, tensors: Vec<RawTensor<'a>>) -> Result<Vec<Entry<'a>>> {
+        let holders = self.holders();
+        let (planes, others): (Vec<_>, Vec<_>) = tensors.into_iter().partition(|tensor| holders.contains(&tensor.name));
+        let planes: BTreeMap<_, _> = planes.iter().map(|tensor| (&tensor.name, tensor)).collect();
+        let mut entries = others.into_iter().map(Entry::plain).collect::<Result<Vec<_>>>()?;
+        for (name, description) in &self.0 {
+            if description.planes.values().any(|holder| planes.contains_key(holder)) {
+                entries.push(description.entry(name, &planes).map_err(|error| error.context(name))?);
+            }
+        }
+        Ok(entries)
+    }
+
+    /// `holders` name the tensors that store `info`'s planes.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn add(&mut self, info: &TensorInfo, holders: &[(Plane, String)]) {
+        if let Some(format) = info.format() {
+            let planes = holders.iter().map(|(plane, holder)| (plane_key(*plane).into(), holder.clone())).collect();
+            let scale_order = if info.swizzle.is_some() { SWIZZLED } else { ROW_MAJOR }.into();
+            let (format, shape) = (format.to_string(), info.dims.clone());
+            self.0.insert(info.name.clone(), Description { format, shape, planes, scale_order });
+        }
+    }
+
+    #[cfg(not(target_family = "wasm"))]
+    pub fn metadata(&self) -> serde_json::Value {
+        // transformers refuses a file whose metadata has no "format".
+        serde_json::json!({ "format": "pt", VERSION_KEY: VERSION, TENSORS_KEY: serde_json::json!(self.0).to_string() })
+    }
+}
+
+impl Description {
+    fn info(&self, name: &str) -> Result<TensorInfo> {
+        let permuted = self.planes.contains_key(plane_key(Plane::Perm));
+        let format: Format = self.format.parse()?;
+        let info = TensorInfo::new(name, format, &self.shape)?.permuted_if(permuted && format.scaling.is_some());
+        match self.scale_order.as_str() {
+            ROW_MAJOR => Ok(info),
+            SWIZZLED => info.with_swizzled_scales(),
+            other => Err(error!(Unsupported, "the scale order {other:?} is unknown")),
+        }
+    }
+
+    fn entry<'a>(&self, name: &str, stored: &BTreeMap<&String, &RawTensor<'a>>) -> Result<Entry<'a>> {
+        let info = self.info(name)?;
+        let needed = info.file_planes();
+        if let Some(key) = self.planes.keys().find(|key| needed.iter().all(|known| plane_key(known.plane) != *key)) {
+            return Err(error!(Unsupported, "the plane {key:?} is unknown to {}", self.format));
+        }
+        let find = |FilePlane { plane, storage, dims }| {
+            let key = plane_key(plane);
+            let tensor = self.planes.get(key).and_then(|holder| stored.get(holder));
+            let tensor = tensor.ok_or_else(|| error!(InvalidFile, "the {key:?} plane is missing"))?;
+            tensor.expect(storage, &dims)?;
+            Ok((plane, (*tensor).clone()))
+        };
+        Entry::of_planes(info, needed.into_iter().map(find).collect::<Result<_>>()?)
+    }
+}

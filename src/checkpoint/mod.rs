@@ -1,0 +1,158 @@
+//! Safetensors and GGUF, in and out.
+
+#[cfg(not(target_family = "wasm"))]
+mod folder;
+mod gguf;
+mod header;
+#[cfg(all(feature = "hub", not(target_family = "wasm")))]
+mod hub;
+mod import;
+mod info;
+mod manifest;
+mod raw;
+mod settings;
+#[cfg(not(target_family = "wasm"))]
+mod writer;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+pub use header::{Header, Parsed};
+pub use info::TensorInfo;
+pub use raw::RawTensor;
+#[cfg(not(target_family = "wasm"))]
+pub use writer::CheckpointWriter;
+
+use crate::error::{ensure, error};
+use crate::{HostTensor, Plane, Result};
+use import::Entry;
+use settings::Settings;
+
+/// A model's tensors, each mapped into a [`Format`](crate::Format) and still packed.
+///
+/// It reads tilemul's own files, plain safetensors, GPTQ, AWQ, compressed-tensors, ModelOpt, block FP8, gpt-oss and
+/// GGUF. Files are memory-mapped, and a tensor is converted only when it is read.
+///
+/// ```no_run
+/// use tilemul::{Checkpoint, Device};
+/// let (device, model) = (Device::best()?, Checkpoint::open("Llama-3.2-1B-AWQ")?);
+/// let weight = device.upload_planes(&model.read("model.layers.0.mlp.down_proj.weight")?)?;
+/// # Ok::<(), tilemul::Error>(())
+/// ```
+pub struct Checkpoint<'a> {
+    /// In order of name.
+    entries: Vec<Entry<'a>>,
+    folder: Option<PathBuf>,
+    config: Option<String>,
+    /// The entry whose pages the next read gives back.
+    last_read: AtomicUsize,
+}
+
+impl<'a> Checkpoint<'a> {
+    /// Imports tensors that another loader has read. `config` is the text of the model's `config.json`, or of just
+    /// its quantization settings.
+    ///
+    /// ```
+    /// use tilemul::{Checkpoint, RawTensor};
+    /// let tensors = [
+    ///     RawTensor::new("up.weight", "I8", &[1, 4], &[1u8, 2, 3, 4])?,
+    ///     RawTensor::new("up.weight_scale", "F32", &[1, 1], 0.5f32.to_le_bytes().to_vec())?,
+    /// ];
+    /// let model = Checkpoint::from_tensors(tensors, None)?;
+    /// assert_eq!(model.read("up.weight")?.format().to_string(), "int8-tensor");
+    /// # Ok::<(), tilemul::Error>(())
+    /// ```
+    pub fn from_tensors(tensors: impl IntoIterator<Item = RawTensor<'a>>, config: Option<&str>) -> Result<Self> {
+        Self::new(Vec::new(), tensors.into_iter().collect(), || Settings::from_config(config))
+    }
+
+    /// Reads a whole safetensors or GGUF file that is in memory. `config` is as for [`Self::from_tensors`].
+    pub fn from_bytes(file: &'a [u8], config: Option<&str>) -> Result<Self> {
+        let header = Header::of_file(file)?;
+        let parts = header.ranges().map(|(name, range)| (name, &file[range.start as usize..range.end as usize]));
+        header.import(parts, config)
+    }
+
+    /// `entries` are those that a manifest describes. The settings are read only if `foreign` needs them.
+    fn new(
+        mut entries: Vec<Entry<'a>>,
+        foreign: Vec<RawTensor<'a>>,
+        settings: impl FnOnce() -> Result<Settings>,
+    ) -> Result<Self> {
+        let mut by_name = BTreeMap::new();
+        for tensor in foreign {
+            if let Some(twin) = by_name.insert(tensor.name.clone(), tensor) {
+                return Err(error!(InvalidFile, "there are two tensors named {:?}", twin.name));
+            }
+        }
+        entries.extend(import::entries(by_name, settings)?);
+        entries.sort_by(|first, second| first.info.name.cmp(&second.info.name));
+        for pair in entries.windows(2) {
+            let name = &pair[0].info.name;
+            ensure!(*name != pair[1].info.name, InvalidFile, "there are two tensors named {name:?}");
+        }
+        Ok(Self { entries, folder: None, config: None, last_read: AtomicUsize::new(0) })
+    }
+
+    /// Every tensor, in order of name. A quantized weight is one tensor, however many it is stored as.
+    pub fn tensors(&self) -> impl ExactSizeIterator<Item = &TensorInfo> + Clone {
+        self.entries.iter().map(|entry| &entry.info)
+    }
+
+    /// The tensor of this name.
+    pub fn info(&self, name: &str) -> Result<&TensorInfo> {
+        Ok(&self.entries[self.index_of(name)?].info)
+    }
+
+    /// A tensor's planes, borrowed from the file where its layout is already ours.
+    ///
+    /// A vector is one row, and all the axes before the last two make one stack.
+    pub fn read(&self, name: &str) -> Result<HostTensor<'_>> {
+        let (format, shape) = self.info(name)?.as_matrix()?;
+        HostTensor::new(format, shape, self.planes(name)?).map_err(|error| error.context(name))
+    }
+
+    /// The bytes of a tensor that has no scales. This also serves types with no format, such as I64.
+    pub fn read_bytes(&self, name: &str) -> Result<Cow<'_, [u8]>> {
+        match <[_; 1]>::try_from(self.planes(name)?) {
+            Ok([(_, bytes)]) => Ok(bytes),
+            Err(_) => Err(error!(InvalidInput, "{name} has scales: read its planes")),
+        }
+    }
+
+    /// The folder that holds the model's config and tokenizer, unless a single file was opened.
+    pub fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref()
+    }
+
+    /// That folder's `config.json`, as strict JSON and without the quantization settings, which reading has applied.
+    pub fn config(&self) -> Option<&str> {
+        self.config.as_deref()
+    }
+
+    fn index_of(&self, name: &str) -> Result<usize> {
+        let found = self.entries.binary_search_by(|entry| entry.info.name.as_str().cmp(name));
+        found.map_err(|_| error!(InvalidInput, "there is no tensor named {name:?}"))
+    }
+
+    fn planes(&self, name: &str) -> Result<Vec<(Plane, Cow<'_, [u8]>)>> {
+        let index = self.index_of(name)?;
+        // Without this, a pass over a model would end with all of it resident.
+        self.entries[self.last_read.swap(index, Ordering::Relaxed)].release();
+        self.entries[index].planes()
+    }
+}
+
+impl std::fmt::Debug for Checkpoint<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.tensors()).finish()
+    }
+}
+
+/// Turns an I/O error into ours, saying what could not be done to which path.
+#[cfg(not(target_family = "wasm"))]
+fn cannot(verb: &str, path: &Path) -> impl Fn(std::io::Error) -> crate::Error {
+    move |cause| error!(Io, "can't {verb} {}: {cause}", path.display())
+}

@@ -1,0 +1,156 @@
+//! A model's quantization settings, wherever and however it spells them.
+
+use serde_json::{Map, Value};
+
+use crate::Result;
+use crate::error::{ensure, error};
+
+/// The keys of `config.json` that hold the settings, and those of the parts of a model that have their own config.
+const KEYS: [&str; 3] = ["quantization_config", "compression_config", "quantization"];
+const SUBMODELS: [&str; 3] = ["text_config", "language_config", "llm_config"];
+
+/// Other names for a setting, and ours.
+const SYNONYMS: [(&str, &str); 6] = [
+    ("method", "quant_method"),
+    ("w_bit", "bits"),
+    ("wbits", "bits"),
+    ("q_group_size", "group_size"),
+    ("groupsize", "group_size"),
+    ("checkpoint_format", "format"),
+];
+
+/// The settings that decide how bytes decode. Two files may not disagree on them.
+const DECISIVE: [&str; 3] = ["quant_method", "format", "version"];
+
+/// Parses JSON as Python and Windows editors write it: with NaN and Infinity, a byte order mark, or in UTF-16.
+pub(super) fn parse_json(bytes: &[u8]) -> Result<Value> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    let text = match bytes {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    };
+    ensure!(!text.starts_with("version https://git-lfs"), InvalidFile, "this is a Git LFS pointer: run `git lfs pull`");
+    let mut in_string = false;
+    let mut strict = String::with_capacity(text.len());
+    for piece in text.split_inclusive('"') {
+        if in_string {
+            strict += piece;
+            let backslashes = piece.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
+            in_string = backslashes % 2 == 1;
+        } else {
+            strict += &piece.replace("-Infinity", "null").replace("Infinity", "null").replace("NaN", "null");
+            in_string = true;
+        }
+    }
+    match serde_json::from_str(&strict) {
+        Ok(object @ Value::Object(_)) => Ok(object),
+        Ok(_) => Err(error!(InvalidFile, "this is not a JSON object")),
+        Err(cause) => Err(error!(InvalidFile, "this is not valid JSON: {cause}")),
+    }
+}
+
+/// Takes the settings out of a `config.json`.
+pub(super) fn extract(config: &mut Value) -> Option<Value> {
+    let config = config.as_object_mut()?;
+    let mut found: Vec<_> = KEYS.iter().filter_map(|key| config.shift_remove(*key)).collect();
+    found.extend(SUBMODELS.iter().filter_map(|key| extract(config.get_mut(*key)?)));
+    found.into_iter().find(Value::is_object)
+}
+
+fn lowercase(value: Value) -> Value {
+    match value {
+        Value::String(text) => text.trim().to_lowercase().into(),
+        Value::Object(map) => map.into_iter().map(|(key, value)| (key.to_lowercase(), lowercase(value))).collect(),
+        other => other,
+    }
+}
+
+/// Settings in lower case, with none that is null. A model that is not quantized has none at all.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Settings(Map<String, Value>);
+
+impl Settings {
+    /// From a whole `config.json`, or from the settings alone.
+    pub fn from_config(config: Option<&str>) -> Result<Self> {
+        let mut settings = Self::default();
+        if let Some(text) = config {
+            let mut config = parse_json(text.as_bytes()).map_err(|error| error.context("the config"))?;
+            settings.merge(extract(&mut config).unwrap_or(config))?;
+        }
+        Ok(settings)
+    }
+
+    /// Adds the settings of one more file.
+    pub fn merge(&mut self, settings: Value) -> Result<()> {
+        let Value::Object(settings) = lowercase(settings) else { return Ok(()) };
+        for (key, value) in settings.into_iter().filter(|(_, value)| !value.is_null()) {
+            let key = SYNONYMS.iter().find(|(other, _)| *other == key).map_or(key.as_str(), |(_, ours)| ours);
+            let first = self.0.entry(key).or_insert(value.clone());
+            let agree = *first == value || !DECISIVE.contains(&key);
+            ensure!(agree, InvalidFile, "the quantization settings give {key} as both {first} and {value}");
+        }
+        Ok(())
+    }
+
+    /// Older files name no method, but each tool has keys of its own.
+    pub fn method(&self) -> Result<Option<&str>> {
+        let has = |key| self.get(key).is_some();
+        let implied = [
+            ("modelopt", has("quant_algo")),
+            ("compressed-tensors", has("config_groups")),
+            ("awq", has("bits") && has("zero_point")),
+            ("gptq", has("bits") && (has("desc_act") || has("sym") || has("damp_percent"))),
+            ("bitsandbytes", has("load_in_4bit") || has("load_in_8bit")),
+            ("an unnamed method", has("bits")),
+        ];
+        Ok(self.text("quant_method")?.or(implied.into_iter().find_map(|(method, fits)| fits.then_some(method))))
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.0.get(key).filter(|value| !value.is_null())
+    }
+
+    /// The settings inside the one of this name, if there are any.
+    pub fn section(&self, key: &str) -> Option<Self> {
+        self.get(key)?.as_object().filter(|map| !map.is_empty()).cloned().map(Self)
+    }
+
+    pub fn sections(&self) -> impl Iterator<Item = Self> {
+        self.0.keys().filter_map(|key| self.section(key))
+    }
+
+    fn typed<'a, T>(&'a self, key: &str, kind: &str, read: impl Fn(&'a Value) -> Option<T>) -> Result<Option<T>> {
+        let read = |value| read(value).ok_or_else(|| error!(InvalidFile, "the setting {key} is {value}, not {kind}"));
+        self.get(key).map(read).transpose()
+    }
+
+    pub fn text(&self, key: &str) -> Result<Option<&str>> {
+        self.typed(key, "text", Value::as_str)
+    }
+
+    pub fn integer(&self, key: &str) -> Result<Option<i64>> {
+        self.typed(key, "a whole number", whole_number)
+    }
+
+    pub fn flag(&self, key: &str) -> Result<Option<bool>> {
+        self.typed(key, "true or false", |value| value.as_bool().or_else(|| value.as_str()?.parse().ok()))
+    }
+
+    /// A block's rows and columns, as a list or as "128x128".
+    pub fn extent(&self, key: &str) -> Result<Option<[i64; 2]>> {
+        self.typed(key, "two whole numbers", |value| match value {
+            Value::Array(pair) if pair.len() == 2 => Some([whole_number(&pair[0])?, whole_number(&pair[1])?]),
+            _ => {
+                value.as_str()?.split_once('x').and_then(|(rows, cols)| Some([rows.parse().ok()?, cols.parse().ok()?]))
+            }
+        })
+    }
+}
+
+fn whole_number(value: &Value) -> Option<i64> {
+    let number = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
+    (number.fract() == 0.0).then_some(number as i64)
+}

@@ -1,0 +1,166 @@
+//! Writing our own files, a tensor at a time.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use super::header::{LONGEST_HEADER, METADATA_KEY, Record};
+use super::info::{Contents, FilePlane, TensorInfo};
+use super::manifest::{Manifest, plane_key};
+use super::{Checkpoint, cannot};
+use crate::error::{ensure, error};
+use crate::{HostTensor, Plane, Result};
+
+/// Writes a safetensors file in tilemul's format, holding no tensor in memory.
+///
+/// The file appears at its path, whole, in [`Self::finish`]. Dropping the writer before that leaves nothing behind.
+///
+/// ```
+/// use tilemul::{Checkpoint, CheckpointWriter, HostTensor, Format, Plane, TensorInfo};
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("model.safetensors");
+/// let weight = HostTensor::new(Format::INT8, [2, 2], [(Plane::Codes, vec![1, 2, 3, 4])])?;
+/// let mut writer = CheckpointWriter::create(&path, [TensorInfo::of("weight", &weight)])?;
+/// writer.write("weight", &weight)?;
+/// writer.finish()?;
+/// assert_eq!(Checkpoint::open(&path)?.read("weight")?, weight);
+/// # Ok::<(), tilemul::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct CheckpointWriter {
+    path: PathBuf,
+    file: NamedTempFile,
+    data_start: u64,
+    /// The tensors not yet written, and where in the data each plane starts.
+    pending: HashMap<String, (TensorInfo, HashMap<Plane, u64>)>,
+}
+
+impl CheckpointWriter {
+    /// Starts a file that will hold `tensors`, which may then be written in any order.
+    pub fn create(path: impl AsRef<Path>, tensors: impl IntoIterator<Item = TensorInfo>) -> Result<Self> {
+        let tensors: Vec<_> = tensors.into_iter().collect();
+        let mut pending = HashMap::new();
+        for info in &tensors {
+            info.check_decodable()?;
+            let is_free = pending.insert(info.name.clone(), (info.clone(), HashMap::new())).is_none();
+            ensure!(is_free && info.name != METADATA_KEY, InvalidInput, "the name {:?} is taken", info.name);
+        }
+
+        let (manifest, mut planes) = name_planes(&tensors);
+        // Safetensors allows no gaps, so only widest first keeps every plane aligned.
+        planes.sort_by_key(|(.., plane)| std::cmp::Reverse(plane.storage.bytes(&[8]).unwrap_or(0)));
+        let mut header = serde_json::json!({ METADATA_KEY: manifest.metadata() });
+        let mut end = 0;
+        for (name, holder, FilePlane { plane, storage, dims }) in planes {
+            let start = end;
+            end += storage.bytes(&dims)?;
+            header[holder] =
+                serde_json::json!(Record { dtype: storage.to_string(), shape: dims, data_offsets: [start, end] });
+            if let Some((_, starts)) = pending.get_mut(name) {
+                starts.insert(plane, start);
+            }
+        }
+        let mut header = header.to_string().into_bytes();
+        header.resize(header.len().next_multiple_of(8), b' ');
+        let length = header.len() as u64;
+        ensure!(length <= LONGEST_HEADER, Unsupported, "{} tensors are too many for one file", tensors.len());
+
+        // Through a symlink, it is the target that is replaced.
+        let path = path.as_ref().canonicalize().unwrap_or_else(|_| path.as_ref().into());
+        let mut file = temporary_beside(&path)?;
+        let start = [&length.to_le_bytes()[..], &header].concat();
+        file.as_file_mut().write_all(&start).map_err(cannot("write", &path))?;
+        Ok(Self { path, file, data_start: 8 + length, pending })
+    }
+
+    /// Where the unfinished file is, for a signal handler to remove.
+    pub fn temporary_path(&self) -> &Path {
+        self.file.path()
+    }
+
+    /// Writes a tensor, which must be as it was described.
+    pub fn write(&mut self, name: &str, tensor: &HostTensor) -> Result<()> {
+        self.write_planes(name, TensorInfo::of(name, tensor).contents, tensor.planes())
+    }
+
+    /// Writes the tensor of the same name in `source` as it is, whatever its type.
+    pub fn copy(&mut self, name: &str, source: &Checkpoint) -> Result<()> {
+        let planes = source.planes(name)?;
+        self.write_planes(name, source.info(name)?.contents, planes.iter().map(|(plane, bytes)| (*plane, &**bytes)))
+    }
+
+    fn write_planes<'a>(
+        &mut self,
+        name: &str,
+        contents: Contents,
+        planes: impl Iterator<Item = (Plane, &'a [u8])>,
+    ) -> Result<()> {
+        let pending = self.pending.get(name);
+        let (info, starts) =
+            pending.ok_or_else(|| error!(InvalidInput, "{name} was not described, or is already written"))?;
+        ensure!(
+            contents == info.contents,
+            InvalidInput,
+            "{name} is {contents:?}, not {:?} as described",
+            info.contents
+        );
+        let file = self.file.as_file_mut();
+        for (plane, bytes) in planes {
+            let swizzled = info.swizzle.filter(|_| plane == Plane::Scale).map(|swizzle| swizzle.apply(bytes));
+            let bytes = swizzled.as_deref().unwrap_or(bytes);
+            let written =
+                file.seek(SeekFrom::Start(self.data_start + starts[&plane])).and_then(|_| file.write_all(bytes));
+            written.map_err(cannot("write", &self.path))?;
+        }
+        self.pending.remove(name);
+        Ok(())
+    }
+
+    /// Puts the file in place, replacing any that was there.
+    pub fn finish(self) -> Result<()> {
+        if let Some(name) = self.pending.keys().min() {
+            return Err(error!(InvalidInput, "{name} was described, but never written"));
+        }
+        let renamed = self.file.as_file().sync_all().and_then(|()| Ok(self.file.persist(&self.path)?));
+        renamed.map(drop).map_err(cannot("write", &self.path))
+    }
+}
+
+/// Each plane, after the name of its tensor and the name that it is stored under.
+fn name_planes(tensors: &[TensorInfo]) -> (Manifest, Vec<(&str, String, FilePlane)>) {
+    let mut taken: HashSet<String> = tensors.iter().map(|info| info.name.clone()).collect();
+    let (mut manifest, mut planes) = (Manifest::default(), Vec::new());
+    for info in tensors {
+        let mut holders = Vec::new();
+        for plane in info.file_planes() {
+            let mut holder = info.name.clone();
+            if plane.plane != Plane::Codes {
+                holder = format!("{holder}.{}", plane_key(plane.plane));
+                // A model may have a `w.scale` of its own beside `w`.
+                while !taken.insert(holder.clone()) {
+                    holder.push('_');
+                }
+            }
+            holders.push((plane.plane, holder.clone()));
+            planes.push((info.name(), holder, plane));
+        }
+        manifest.add(info, &holders);
+    }
+    (manifest, planes)
+}
+
+/// A file that can be renamed to `path`, with the permissions that `path` has or would get.
+fn temporary_beside(path: &Path) -> Result<NamedTempFile> {
+    let existing = path.metadata().ok();
+    let is_file = existing.as_ref().is_none_or(|existing| existing.is_file());
+    ensure!(is_file, InvalidInput, "can't write {}: it exists, and is not a regular file", path.display());
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let create = |path: &Path| std::fs::File::create_new(path);
+    let file = tempfile::Builder::new().prefix(".tilemul-").make_in(folder, create).map_err(cannot("write", path))?;
+    if let Some(existing) = existing {
+        file.as_file().set_permissions(existing.permissions()).map_err(cannot("write", path))?;
+    }
+    Ok(file)
+}

@@ -1,0 +1,67 @@
+//! Operands made code by code, so that no matmul case depends on quantize.
+
+use fastrand::Rng;
+
+use super::case::pick;
+use super::matrix::Matrix;
+use crate::{Element, Format, Plane, Shape};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Data {
+    /// Values near 1, from codes that use the element's range and scales of either sign that differ eightfold.
+    Random,
+    /// Small integers and powers of two, whose products and sums are exact on every backend.
+    Exact,
+}
+
+/// Close to N(0, 1).
+pub(super) fn normal(rng: &mut Rng) -> f32 {
+    (rng.f32() + rng.f32() + rng.f32() - 1.5) * 2.0
+}
+
+impl Data {
+    pub fn matrix(self, rng: &mut Rng, format: Format, shape: impl Into<Shape>) -> Matrix {
+        Matrix::from_fn(format, shape.into(), |plane, element, _| {
+            element.encode(match self {
+                Self::Random => random(rng, format, plane),
+                Self::Exact => exact(rng, plane),
+            })
+        })
+    }
+}
+
+fn random(rng: &mut Rng, format: Format, plane: Plane) -> f32 {
+    let element = format.element;
+    let is_bare_fp8 = element.is_fp8() && format.scaling.is_none();
+    let spread = if element.is_wide_float() || is_bare_fp8 { 1.0 } else { element.max() / 2.5 };
+    match plane {
+        Plane::Codes if element == Element::I32 => rng.i16(..).into(),
+        Plane::Codes | Plane::Zero if element.is_integer() => (rng.i8(..) >> (8 - element.bits())).into(),
+        Plane::Codes | Plane::Zero | Plane::Perm => normal(rng) * spread,
+        Plane::Offset => normal(rng),
+        Plane::Scale => {
+            let size = if format.has_tensor_scale() { 64.0 } else { 1.0 / spread };
+            size * (1.0 + rng.f32()) * pick(rng, &[0.25, 0.5, 1.0, -0.5])
+        }
+        Plane::TensorScale => (0.5 + rng.f32()) / (64.0 * spread),
+    }
+}
+
+fn exact(rng: &mut Rng, plane: Plane) -> f32 {
+    match plane {
+        Plane::Codes | Plane::Perm => rng.i8(-3..=3).into(),
+        Plane::Zero | Plane::Offset => rng.i8(-2..=2).into(),
+        Plane::Scale => pick(rng, &[0.5, 1.0, 2.0, -1.0]),
+        Plane::TensorScale => pick(rng, &[0.5, 2.0]),
+    }
+}
+
+impl Matrix {
+    /// Multiplies every value by 2^`exponent`, through the outermost scale. The format has no offset.
+    pub fn amplify(&mut self, exponent: i32) {
+        let plane = [Plane::TensorScale, Plane::Scale].into_iter().find(|plane| self.planes.contains_key(plane));
+        self.change(plane.unwrap_or(Plane::Codes), |element, _, code| {
+            element.encode(libm::scalbnf(element.decode(code), exponent))
+        });
+    }
+}

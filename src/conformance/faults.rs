@@ -1,0 +1,186 @@
+//! Valid inputs on which other libraries have shipped wrong answers.
+
+use fastrand::Rng;
+
+use super::bound::{Expected, compare};
+use super::case::{Case, Cases, Checked, formats, pairs, pick};
+use super::data::{Data, normal};
+use super::matrix::Matrix;
+use super::oracle::Values;
+use super::placement::{Placed, poison};
+use super::product::{Inputs, Product, Sizes, plan_of};
+use crate::{Device, Element, Format, Plane, Shape, Tensor};
+
+/// A small M with a prepared B, and a large M with a stored one.
+fn variations(names: &str) -> impl Iterator<Item = (Product, usize)> + use<> {
+    pairs(names).into_iter().map(Product::new).flat_map(|product| [(product.prepared(), 3), (product, 70)])
+}
+
+/// Adds cases that multiply inputs of depth `k`, after `change` has been at them.
+fn add_changed(cases: &mut Cases, kind: &str, names: &str, k: usize, data: Data, change: fn(&mut Inputs)) {
+    let group = variations(names).map(|(product, m)| {
+        Case::new(format!("fault/{kind}/{product}/m={m}"), async move |device, rng| {
+            let mut inputs = product.inputs(rng, [m, 40, k], data);
+            change(&mut inputs);
+            product.check(device, &inputs).await
+        })
+    });
+    cases.add(1, group);
+}
+
+pub(super) fn add(cases: &mut Cases) {
+    const GROUPED: &str = "bf16:int4-g128 e4m3-g128:e4m3-128x128";
+    add_changed(cases, "k=160", GROUPED, 160, Data::Random, |_| ());
+    add_changed(cases, "k=7392", GROUPED, 7392, Data::Random, |_| ());
+    add_changed(cases, "cancelling-terms", "f16:f16 f16:int4-g128-f16 f16:int8-row", 512, Data::Exact, cancel);
+    add_changed(cases, "long-int8-sum", "int8:int8", 4099, Data::Exact, |inputs| {
+        inputs.a.change(Plane::Codes, |_, _, _| 0x7F);
+        inputs.b.change(Plane::Codes, |_, [_, row, _], _| 0x7F + row as u32 % 2);
+    });
+    add_changed(cases, "far-zero-points", "bf16:int4-g32-zp int8-row:int8-g32-zp", 96, Data::Random, |inputs| {
+        inputs.b.change(Plane::Zero, |_, [_, row, block], _| [0x80, 0x7F, 0x08, 0xF7][(row + block) % 4]);
+    });
+    // None of these fits f16.
+    const WIDE: &str = "f16:int4-g128 f16:mxfp8 f16:nvfp4 f16:bf16";
+    add_changed(cases, "large-weights", WIDE, 300, Data::Random, |inputs| inputs.b.amplify(40));
+    add_changed(cases, "small-weights", WIDE, 300, Data::Random, |inputs| inputs.b.amplify(-40));
+    add_changed(cases, "wide-range", "bf16:bf16 bf16:int4-g128 mxfp8:mxfp8", 300, Data::Random, |inputs| {
+        inputs.a.amplify(90);
+        inputs.b.amplify(-90);
+    });
+    add_changed(cases, "inf-and-nan", "bf16:bf16 f16:f16 f32:f32 bf16:int4-g128", 300, Data::Random, |inputs| {
+        inputs.a.change(Plane::Codes, |element, [_, row, col], code| match (row, col) {
+            (1, 299) => element.encode(f32::NEG_INFINITY),
+            (2, 0) => poison(element),
+            _ => code,
+        });
+    });
+    let special = variations("bf16:int4-g128 bf16:int8-row f16:e4m3-g128 bf16:mxfp8 bf16:mxfp4 bf16:nvfp4");
+    cases.add(2, special.map(special_blocks));
+    cases.add(2, variations("bf16:bf16 bf16:int4-g128 int8:int8 e4m3-row:e4m3-tensor").map(empty));
+    for m in [3, 70] {
+        let name = format!("fault/misaligned/m={m}");
+        cases.add(1, [Case::new(name, async move |device, rng| misaligned(device, rng, m).await)]);
+        let name = format!("fault/one-buffer/m={m}");
+        cases.add(1, [Case::new(name, async move |device, rng| one_buffer(device, rng, m).await)]);
+    }
+    cases.add(1, [Case::new("fault/chain", chain)]);
+}
+
+/// The first half of each sum is far past f16's range, and the second half takes nearly all of it back.
+fn cancel(inputs: &mut Inputs) {
+    inputs.a.change(Plane::Codes, |element, _, _| element.encode(8192.0));
+    inputs.b.change(Plane::Scale, |element, _, _| element.encode(1.0));
+    inputs.b.change(Plane::Codes, |element, [_, _, col], code| match col {
+        0 | 511 => code,
+        ..256 => element.encode(6.0),
+        _ => element.encode(-6.0),
+    });
+}
+
+/// Weights quantized on the device, with rows that are zero, tiny, the largest there is, infinite and NaN.
+fn special_blocks((product, m): (Product, usize)) -> Case {
+    Case::new(format!("fault/special-blocks/{product}/m={m}"), async move |device, rng| {
+        let (n, k) = (24, 300);
+        // MX rounds the top of bf16's range, and infinity, to values that f32 doesn't have.
+        let is_mx = product.b.format.scale_type() == Some(Element::E8M0);
+        let largest = Element::Bf16.max() / if is_mx { 2.0 } else { 1.0 };
+        let weights = Matrix::of_values(Element::Bf16, [n, k], |[_, row, col]| match (row, col) {
+            (1, _) | (2, 128..256) => 0.0,
+            (3, _) => normal(rng) * 1e-25,
+            (4, 7) => largest,
+            (5, 290) => -largest,
+            (6, 130) if !is_mx => f32::INFINITY,
+            (7, 299) => f32::NAN,
+            _ => normal(rng),
+        });
+        let mut inputs = product.inputs(rng, [m, n, k], Data::Random);
+        inputs.a.amplify(-4);
+        inputs.b = Matrix::read(&device.quantize(&weights.upload(device)?, product.b.format)?).await?;
+        product.check(device, &inputs).await
+    })
+}
+
+fn empty((product, m): (Product, usize)) -> Case {
+    Case::new(format!("fault/empty/{product}/m={m}"), async move |device, rng| {
+        let sizes = [[0, 40, 64].into(), [m, 0, 64].into(), [m, 40, 0].into(), Sizes([0, 1], [m, 40, 64])];
+        let biased = Product { bias: Some(product.output), ..product };
+        product.check_sizes(device, rng, &sizes.map(|sizes| (sizes, Data::Random))).await?;
+        biased.check_sizes(device, rng, &[([m, 40, 0].into(), Data::Exact)]).await
+    })
+}
+
+/// Runs `out = a·bᵀ` on views that the caller has laid out, and which hold small integers.
+async fn expect_exact(device: &Device, [a, b]: [&Tensor; 2], out: &mut Tensor) -> Checked {
+    let (a_values, b_values) = (Values::of(&Matrix::read(a).await?, false), Values::of(&Matrix::read(b).await?, false));
+    let call = device.matmul(a, b).output(out.format());
+    let plan = plan_of(device, call)?;
+    call.run_into(out)?;
+    let products = super::matrix::indices(out.shape());
+    let expected: Vec<_> =
+        products.map(|[_, row, col]| Expected::dot(a_values.row(0, row), b_values.row(0, col), 0.0)).collect();
+    compare(Matrix::read(out).await?.codes(), &expected).map_err(|stop| stop.context(format_args!("[{plan}]")))
+}
+
+/// Each operand one value into its buffer, and an output stride of 46.
+async fn misaligned(device: &Device, rng: &mut Rng, m: usize) -> Checked {
+    let (n, k) = (44, 64);
+    let mut place =
+        |shape: [usize; 2], stride| Placed::in_arena(device, &Data::Exact.matrix(rng, Format::BF16, shape), 1, stride);
+    let (a, b, mut out) = (place([m, k], k)?, place([n, k], k)?, place([m, n], 46)?);
+    expect_exact(device, [&a.view, &b.view], &mut out.view).await?;
+    out.read().await.map(drop)
+}
+
+/// Inputs and output as slices of one arena, and then as columns of one matrix.
+async fn one_buffer(device: &Device, rng: &mut Rng, m: usize) -> Checked {
+    let (n, k) = (41, 72);
+    let arena = Data::Exact.matrix(rng, Format::F16, [1, m * k + m * n + n * k]).upload(device)?;
+    let carve = |start: usize, [rows, cols]: [usize; 2]| {
+        arena.slice_cols(start..start + rows * cols)?.as_matrix([rows, cols], cols)
+    };
+    let (a, mut out, b) = (carve(0, [m, k])?, carve(m * k, [m, n])?, carve(m * k + m * n, [n, k])?);
+    expect_exact(device, [&a, &b], &mut out).await?;
+
+    let before = Data::Exact.matrix(rng, Format::F16, [m, n + k]);
+    let matrix = before.upload(device)?;
+    let (mut out, a) = (matrix.slice_cols(0..n)?, matrix.slice_cols(n..n + k)?);
+    expect_exact(device, [&a, &b], &mut out).await?;
+    let unchanged =
+        Matrix::from_fn(Format::F16, [m, k].into(), |_, _, [_, row, col]| before.codes().at([0, row, n + col]));
+    Matrix::read(&a).await?.expect_codes(&unchanged, |_, _| " in A, beside the output".into())
+}
+
+/// Each call takes the last one's result, with no wait between. Weights and results are dropped while still
+/// in use, and M goes up and down, so that any workspace is outgrown under recorded work.
+async fn chain(device: &Device, rng: &mut Rng) -> Checked {
+    const WIDTH: usize = 1024;
+    let shape = Shape::from([64, WIDTH]);
+    let start = Data::Exact.matrix(rng, Format::BF16, shape);
+    let mut expected = Values::of(&start, false).values;
+    let mut x = start.upload(device)?;
+
+    let mut order: Vec<usize> = (0..WIDTH).collect();
+    rng.shuffle(&mut order);
+    let permutation = Matrix::of_values(Element::Bf16, [WIDTH; 2], |[_, row, col]| f32::from(order[row] == col));
+    let permutation = permutation.upload(device)?;
+    for (step, format) in formats("bf16 int4-g128").into_iter().cycle().take(16).enumerate() {
+        let (rows, alpha) = ([1, 1, 64, 64][step % 4], pick(rng, &[1.0, -1.0]));
+        let bias = Data::Exact.matrix(rng, Format::BF16, [1, WIDTH]);
+        let weight = device.prepare(&device.quantize(&permutation, format)?).run()?;
+        let next = device.dequantize(&device.quantize(&x, Format::INT8)?, Format::BF16)?;
+        let (input, bias_tensor) = (x.slice_rows(0..rows)?, bias.upload(device)?);
+        let call = device.matmul(&input, &weight).alpha(alpha).bias(&bias_tensor);
+        plan_of(device, call)?;
+        call.run_into(&mut next.slice_rows(0..rows)?)?;
+        x = next;
+
+        let bias = Values::of(&bias, false).values;
+        for row in expected.chunks_mut(WIDTH).take(rows) {
+            let moved: Vec<f64> =
+                order.iter().zip(&bias).map(|(&from, bias)| f64::from(alpha) * row[from] + bias).collect();
+            row.copy_from_slice(&moved);
+        }
+    }
+    compare(Matrix::read(&x).await?.codes(), &expected.into_iter().map(Expected::exactly).collect::<Vec<_>>())
+}

@@ -1,0 +1,123 @@
+//! A tensor on the host, with a word for each code, so that a case can get at any of them.
+
+use std::collections::BTreeMap;
+
+use super::case::{Checked, expect_all};
+use crate::{Device, Element, Format, HostTensor, Plane, Result, Shape, Tensor};
+
+/// A matrix of a stack, a row and a column.
+pub(super) type Index = [usize; 3];
+
+pub(super) fn indices(Shape { batch, rows, cols }: Shape) -> impl Iterator<Item = Index> {
+    (0..batch).flat_map(move |matrix| (0..rows).flat_map(move |row| (0..cols).map(move |col| [matrix, row, col])))
+}
+
+pub(super) fn index_of(Shape { rows, cols, .. }: Shape, position: usize) -> Index {
+    [position / cols / rows, position / cols % rows, position % cols]
+}
+
+/// One plane.
+#[derive(Clone)]
+pub(super) struct Grid {
+    pub element: Element,
+    pub shape: Shape,
+    pub codes: Vec<u32>,
+}
+
+impl Grid {
+    pub fn position(&self, [matrix, row, col]: Index) -> usize {
+        (matrix * self.shape.rows + row) * self.shape.cols + col
+    }
+
+    pub fn at(&self, index: Index) -> u32 {
+        self.codes[self.position(index)]
+    }
+
+    pub fn set(&mut self, index: Index, code: u32) {
+        let position = self.position(index);
+        self.codes[position] = code;
+    }
+
+    pub fn pack(&self) -> Vec<u8> {
+        let bits = self.element.bits() as usize;
+        if bits > 4 {
+            return self.codes.iter().flat_map(|code| code.to_le_bytes().into_iter().take(bits / 8)).collect();
+        }
+        let pairs = self.codes.chunks(self.shape.cols.max(1)).flat_map(|row| row.chunks(2));
+        pairs.map(|pair| (pair[0] + 16 * pair.get(1).unwrap_or(&0)) as u8).collect()
+    }
+
+    fn unpack(element: Element, shape: Shape, bytes: &[u8]) -> Self {
+        let bits = element.bits() as usize;
+        let codes = if bits > 4 {
+            let word = |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
+            bytes.chunks(bits / 8).map(word).collect()
+        } else {
+            let rows = bytes.chunks(shape.cols.div_ceil(2).max(1));
+            rows.flat_map(|row| row.iter().flat_map(|byte| [byte % 16, byte / 16]).take(shape.cols))
+                .map(u32::from)
+                .collect()
+        };
+        Self { element, shape, codes }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Matrix {
+    pub format: Format,
+    pub shape: Shape,
+    pub planes: BTreeMap<Plane, Grid>,
+}
+
+impl Matrix {
+    pub fn from_fn(format: Format, shape: Shape, mut code: impl FnMut(Plane, Element, Index) -> u32) -> Self {
+        let planes = format.planes().map(|plane| {
+            let (element, shape) = format.plane_layout(plane, shape);
+            (plane, Grid { element, shape, codes: indices(shape).map(|index| code(plane, element, index)).collect() })
+        });
+        Self { format, shape, planes: planes.collect() }
+    }
+
+    /// A matrix with no scales, of the codes nearest to these values.
+    pub fn of_values(element: Element, shape: impl Into<Shape>, mut value: impl FnMut(Index) -> f32) -> Self {
+        Self::from_fn(Format::plain(element), shape.into(), |_, _, index| element.encode(value(index)))
+    }
+
+    pub fn codes(&self) -> &Grid {
+        &self.planes[&Plane::Codes]
+    }
+
+    /// Replaces each code of `plane`, if there is one, with what `change` makes of it.
+    pub fn change(&mut self, plane: Plane, mut change: impl FnMut(Element, Index, u32) -> u32) {
+        if let Some(Grid { element, shape, codes }) = self.planes.get_mut(&plane) {
+            indices(*shape).zip(codes).for_each(|(index, code)| *code = change(*element, index, *code));
+        }
+    }
+
+    pub fn upload(&self, device: &Device) -> Result<Tensor> {
+        let planes = self.planes.iter().map(|(&plane, grid)| (plane, grid.pack()));
+        device.upload_planes(&HostTensor::new(self.format, self.shape, planes)?)
+    }
+
+    pub async fn read(tensor: &Tensor) -> Result<Self> {
+        let (host, format, shape) = (tensor.to_planes_async().await?, tensor.format(), tensor.shape());
+        let planes = host.planes().map(|(plane, bytes)| {
+            let (element, shape) = format.plane_layout(plane, shape);
+            (plane, Grid::unpack(element, shape, bytes))
+        });
+        Ok(Self { format, shape, planes: planes.collect() })
+    }
+
+    /// Compares the scales first, since a wrong one makes its codes wrong too.
+    pub fn expect_codes(&self, expected: &Self, explain: impl Fn(Plane, Index) -> String) -> Checked {
+        let order = [Plane::TensorScale, Plane::Scale, Plane::Zero, Plane::Offset, Plane::Codes];
+        order.into_iter().filter(|plane| expected.planes.contains_key(plane)).try_for_each(|plane| {
+            let (got, Grid { shape, codes, .. }) = (&self.planes[&plane].codes, &expected.planes[&plane]);
+            let describe = |at| {
+                let index = index_of(*shape, at);
+                format!("{plane:?} {index:?} is {:#x}, not {:#x}{}", got[at], codes[at], explain(plane, index))
+            };
+            expect_all(codes.len(), |at| got[at] == codes[at], describe)
+        })
+    }
+}

@@ -1,0 +1,177 @@
+//! Elements, blocks and scales. Nothing here knows of a GPU.
+
+mod activation;
+mod element;
+mod name;
+mod op;
+mod planes;
+pub(crate) mod rule;
+pub(crate) mod swizzle;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use activation::Activation;
+pub use element::{Element, Scalar};
+pub use op::{Axes, Op, ScaleRule};
+pub(crate) use op::{Clamp, Curve};
+pub use planes::{Plane, Shape};
+pub(crate) use table::{Entry, Table};
+
+use crate::Result;
+use crate::error::ensure;
+
+/// The values of a matrix that share one scale. The last block of a row or a column may be short.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Block {
+    /// The whole matrix. Each matrix of a stack has its own scale.
+    Tensor,
+    /// One row.
+    Row,
+    /// A rectangle. A group of G values along a row is 1 x G.
+    Tile {
+        /// Its height.
+        rows: u32,
+        /// Its width.
+        cols: u32,
+    },
+}
+
+/// A block's extent along an axis that it covers whole. No axis is this long, so dividing by it gives 0.
+pub(crate) const WHOLE_AXIS: u32 = 1 << 31;
+
+impl Block {
+    /// Rows and columns, with [`WHOLE_AXIS`] for an axis that one block covers.
+    pub(crate) const fn extent(self) -> [u32; 2] {
+        match self {
+            Self::Tensor => [WHOLE_AXIS, WHOLE_AXIS],
+            Self::Row => [1, WHOLE_AXIS],
+            Self::Tile { rows, cols } => [rows, cols],
+        }
+    }
+}
+
+/// What a block has beside its scale, to move its range off centre.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Shift {
+    None,
+    /// An int8, subtracted before scaling.
+    Zero,
+    /// A value of the scale's type, added after scaling.
+    Offset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Scaling {
+    pub block: Block,
+    pub scale: Element,
+    pub shift: Shift,
+}
+
+/// How a matrix is stored: `value = ((decode(code) - zero) * scale + offset) * tensor_scale`.
+///
+/// A format parses from and prints as `ELEMENT[-BLOCK][-SCALE][-zp|-offset]`.
+///
+/// ```
+/// use tilemul::Format;
+/// assert_eq!("E4M3-g32-e8m0".parse::<Format>()?, Format::MXFP8);
+/// assert_eq!(Format::INT4_G128.bits_per_weight([4096, 4096]), 4.125);
+/// # Ok::<(), tilemul::Error>(())
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Format {
+    pub(crate) element: Element,
+    pub(crate) scaling: Option<Scaling>,
+}
+
+impl Format {
+    /// `f32`.
+    pub const F32: Self = Self::plain(Element::F32);
+    /// `f16`.
+    pub const F16: Self = Self::plain(Element::F16);
+    /// `bf16`.
+    pub const BF16: Self = Self::plain(Element::Bf16);
+    /// `i32`, the result of an `int8` matmul.
+    pub const I32: Self = Self::plain(Element::I32);
+    /// `int8` with no scale.
+    pub const INT8: Self = Self::plain(Element::Int8);
+    /// `int8` with an f32 scale a row.
+    pub const INT8_ROW: Self = Self::scaled(Element::Int8, Block::Row, Element::F32);
+    /// `int4` with a bf16 scale for each 128 values.
+    pub const INT4_G128: Self = Self::grouped(Element::Int4, 128, Element::Bf16);
+    /// `e4m3` with an f32 scale for each 128 x 128 block.
+    pub const E4M3_128X128: Self = Self::scaled(Element::E4M3, Block::Tile { rows: 128, cols: 128 }, Element::F32);
+    /// `e4m3-g32-e8m0`.
+    pub const MXFP8: Self = Self::grouped(Element::E4M3, 32, Element::E8M0);
+    /// `e5m2-g32-e8m0`.
+    pub const MXFP8_E5M2: Self = Self::grouped(Element::E5M2, 32, Element::E8M0);
+    /// `e2m1-g32-e8m0`.
+    pub const MXFP4: Self = Self::grouped(Element::E2M1, 32, Element::E8M0);
+    /// `e2m1-g16-e4m3`.
+    pub const NVFP4: Self = Self::grouped(Element::E2M1, 16, Element::E4M3);
+
+    pub(crate) const fn plain(element: Element) -> Self {
+        Self { element, scaling: None }
+    }
+
+    const fn scaled(element: Element, block: Block, scale: Element) -> Self {
+        Self { element, scaling: Some(Scaling { block, scale, shift: Shift::None }) }
+    }
+
+    const fn grouped(element: Element, group: u32, scale: Element) -> Self {
+        Self::scaled(element, Block::Tile { rows: 1, cols: group }, scale)
+    }
+
+    /// The format with these parts, if they go together.
+    pub(crate) fn new(element: Element, scaling: Option<Scaling>) -> Result<Self> {
+        ensure!(element != Element::E8M0, InvalidInput, "e8m0 is a type for scales only");
+        if let Some(Scaling { block, scale, shift }) = scaling {
+            ensure!(element != Element::I32, InvalidInput, "i32 takes no scale");
+            ensure!(!scale.is_integer() && scale.bits() >= 8, InvalidInput, "a scale can't be {scale}");
+            if let Block::Tile { rows, cols } = block {
+                let valid = |extent| (1..WHOLE_AXIS).contains(&extent);
+                ensure!(valid(rows) && valid(cols), InvalidInput, "a block can't be {rows}x{cols}");
+            }
+            let may_shift = shift == Shift::None || element.is_integer();
+            ensure!(may_shift, InvalidInput, "only integers take a zero point or an offset, not {element}");
+            let may_offset = shift != Shift::Offset || scale.is_wide_float();
+            ensure!(may_offset, InvalidInput, "an offset needs f32, f16 or bf16 scales, not {scale}");
+        }
+        Ok(Self { element, scaling })
+    }
+
+    /// The type of the codes.
+    pub const fn element(self) -> Element {
+        self.element
+    }
+
+    /// The values that share a scale, if there are scales.
+    pub fn block(self) -> Option<Block> {
+        self.scaling.map(|scaling| scaling.block)
+    }
+
+    /// The type of the scales, if there are any.
+    pub fn scale_type(self) -> Option<Element> {
+        self.scaling.map(|scaling| scaling.scale)
+    }
+
+    /// Whether this is f32, f16 or bf16 with no scale.
+    pub const fn is_plain_float(self) -> bool {
+        self.scaling.is_none() && self.element.is_wide_float()
+    }
+
+    pub(crate) fn shift(self) -> Shift {
+        self.scaling.map_or(Shift::None, |scaling| scaling.shift)
+    }
+
+    /// 8-bit float scales have too little range to stand alone.
+    pub(crate) fn has_tensor_scale(self) -> bool {
+        self.scale_type().is_some_and(Element::is_fp8)
+    }
+
+    /// A block's rows and columns. With no scales, the matrix is one block.
+    pub(crate) fn block_extent(self) -> [u32; 2] {
+        self.block().unwrap_or(Block::Tensor).extent()
+    }
+}

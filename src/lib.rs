@@ -1,0 +1,42 @@
+//! Low-precision GPU matmul and quantization.
+//!
+//! [`f16`](struct@f16) and [`bf16`] are those of the `half` crate, version 2.
+//!
+//! A call that waits has an `_async` form. In a browser use only those: the others, [`Device::best`] and
+//! [`Device::new`] among them, can't wait there, and panic or hang.
+// A build with fewer backends leaves some shared code unused. The default build finds what is really dead.
+#![cfg_attr(not(all(feature = "webgpu", feature = "cuda")), allow(unused))]
+
+mod backend;
+mod cache;
+#[cfg(not(target_family = "wasm"))]
+mod case;
+mod checkpoint;
+mod conformance;
+mod device;
+mod error;
+mod format;
+mod ops;
+mod plan;
+mod tensor;
+pub mod tools;
+mod tuned;
+#[cfg(feature = "wgpu31")]
+pub mod wgpu31;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/guide.md")]
+struct Manual;
+
+pub use backend::BackendKind;
+#[cfg(not(target_family = "wasm"))]
+pub use checkpoint::CheckpointWriter;
+pub use checkpoint::{Checkpoint, Header, Parsed, RawTensor, TensorInfo};
+pub use device::{Device, DeviceOptions};
+pub use error::{Error, ErrorKind, Result};
+pub use format::{Activation, Axes, Block, Element, Format, Op, Plane, Scalar, ScaleRule, Shape};
+pub use half::{bf16, f16};
+pub use ops::{Activate, Cast, CastOutput, Matmul, Plan, Prepare, Prepared, Swizzled, Weight};
+pub use plan::Hardware;
+pub use tensor::{HostTensor, RawPlane, Region, Tensor};

@@ -1,0 +1,102 @@
+//! Act-order weights. Their columns are stored in another order, so a matmul first puts A's in that order too.
+
+use std::collections::HashMap;
+
+use crate::backend::{Permutation, PlaneView, Task, View};
+use crate::cache::lock;
+use crate::error::ensure;
+use crate::plan::{Kernel, Operand};
+use crate::{Device, Format, Result, Shape, Tensor};
+
+/// A stream's room for reordered activations, by format, K, step, and whether the calls are held.
+///
+/// What it outgrows is kept, as a captured graph may still use it. Sizes double, so that costs at most as much again.
+#[derive(Default)]
+pub(crate) struct Scratch(HashMap<(Format, usize, Step, bool), Vec<PlaneView>>);
+
+/// What happens to A, in order. Each step is taken only if it is needed.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Step {
+    Decode,
+    UndoOwnOrder,
+    TakeWeightsOrder,
+}
+
+impl Scratch {
+    fn view(&mut self, device: &Device, format: Format, shape: Shape, step: Step) -> Result<View> {
+        let key = (format, shape.cols, step, device.stream().is_held());
+        let (planes, rows) = (self.0.entry(key).or_default(), shape.batch * shape.rows);
+        if planes.last().is_none_or(|largest| largest.shape.rows < rows) {
+            let room = Shape::from([rows.next_power_of_two(), shape.cols]);
+            planes.push(PlaneView::allocate(device.stream(), format.element, room)?);
+        }
+        let plane = &planes[planes.len() - 1];
+        let batch_stride = shape.rows as u64 * plane.row_stride;
+        View::from_planes(format, shape, |_| Ok(PlaneView { shape, batch_stride, ..plane.clone() }))
+    }
+}
+
+/// A gather moves whole floats, so a quantized A is decoded first.
+fn gathered_format(a: &View) -> Format {
+    if a.format.is_plain_float() { a.format } else { Format::BF16 }
+}
+
+/// A as the matmul's kernel meets it.
+pub(super) fn activations(a: &View, b: &View) -> Result<Operand> {
+    for (name, view) in [("A", a), ("B", b)] {
+        let is_along_k = view.perm.is_none() || !view.transposed;
+        ensure!(
+            is_along_k,
+            Unsupported,
+            "{name} is an act-order weight, which can't be transposed: dequantize it first"
+        );
+    }
+    let is_reordered = (a.perm.is_some() || b.perm.is_some()) && !a.shape.is_empty() && a.format != Format::I32;
+    Ok(if is_reordered { Operand::new(gathered_format(a)) } else { a.operand() })
+}
+
+impl Device {
+    /// Calls `multiply` with `a`, its columns in the order that `b` stores its own.
+    pub(super) fn in_order_of(&self, b: &View, a: &View, multiply: impl FnOnce(&View) -> Result<()>) -> Result<()> {
+        if (a.perm.is_none() && b.perm.is_none()) || a.shape.is_empty() {
+            return multiply(a);
+        }
+        // Held to the end, so that another thread's gather can't come between ours and our matmul.
+        let mut scratch = lock(&self.scratch);
+        let (format, shape) = (gathered_format(a), a.logical_shape());
+        let mut current = a.clone();
+        if a.format != format || a.transposed {
+            current = scratch.view(self, format, shape, Step::Decode)?;
+            let kernel = Kernel::Dequantize { source: a.operand(), target: format.element };
+            self.launch(&kernel, &Task::Dequantize { source: a, target: &current.codes })?;
+        }
+        let undo = a.perm.as_ref().map(|perm| (Step::UndoOwnOrder, &perm.places));
+        let take = b.perm.as_ref().map(|perm| (Step::TakeWeightsOrder, &perm.columns));
+        for (step, columns) in undo.into_iter().chain(take) {
+            let target = scratch.view(self, format, shape, step)?;
+            self.gather(&current.codes, columns, &target.codes)?;
+            current = target;
+        }
+        multiply(&current)
+    }
+
+    pub(super) fn dequantize_permuted(&self, tensor: &Tensor, perm: &Permutation, format: Format) -> Result<Tensor> {
+        let stored =
+            Tensor { device: self.clone(), view: View { perm: None, transposed: false, ..tensor.view.clone() } };
+        let result = self.undo_order(&self.dequantize(&stored, format)?, perm)?;
+        if tensor.view.transposed { self.dequantize(&result.transpose(), format) } else { Ok(result) }
+    }
+
+    /// The floats in `stored`, with their columns back in the matrix's own order.
+    pub(super) fn undo_order(&self, stored: &Tensor, perm: &Permutation) -> Result<Tensor> {
+        let result = self.zeros(stored.format(), stored.shape())?;
+        if !result.shape().is_empty() {
+            self.gather(&stored.view.codes, &perm.places, &result.view.codes)?;
+        }
+        Ok(result)
+    }
+
+    fn gather(&self, source: &PlaneView, columns: &PlaneView, target: &PlaneView) -> Result<()> {
+        self.launch(&Kernel::Gather { element: target.element }, &Task::Gather { source, columns, target })
+    }
+}

@@ -1,0 +1,110 @@
+//! Plans for Hopper's `wgmma` and TMA: one persistent kernel, from decode to prefill.
+
+mod cost;
+mod layout;
+mod path;
+mod schedule;
+
+pub(crate) use layout::Layout;
+pub(super) use path::prepared_order;
+pub(crate) use schedule::Schedule;
+
+use super::mma::NvidiaGpu;
+use super::{Candidate, Family, Instruction, Pins, Plan, Problem, Scales, Scheduler, Signature, Store, Tile};
+
+/// The widths of the instruction that are compiled. They are close enough that one more row never costs much.
+const WIDTHS: [u32; 10] = [8, 16, 32, 48, 64, 96, 128, 160, 192, 256];
+const SPLITS: [u32; 8] = [1, 2, 3, 4, 6, 8, 16, 32];
+/// Long stages spend less time on barriers, but a ring needs four of them.
+const MOST_STAGE_BYTES: u32 = 48 << 10;
+const MOST_STAGES: u32 = 6;
+
+/// What two plans that leave K whole must share, to give the same bits. None if no other plan does.
+pub(super) fn summation_order(signature: &Signature, plan: &Plan) -> Option<(Instruction, Scales, u32)> {
+    let layout = Layout::new(signature, plan);
+    let group_k = if plan.scales == Scales::Accumulator { layout.group_k() } else { 0 };
+    (layout.slices == 1 && !layout.is_by_warps()).then_some((plan.instruction, plan.scales, group_k))
+}
+
+/// The rows of weights that a block may take beside `width` rows of activations.
+fn heights(width: u32) -> &'static [u32] {
+    match width {
+        0..=16 => &[64, 256],
+        17..=128 => &[64, 128],
+        _ => &[128],
+    }
+}
+
+/// The plan for a path and a tile, with K uncut. The tile's K is that of one slice's stage.
+fn plan_at(problem: &Problem, pins: &Pins, (instruction, scales): (Instruction, Scales), tile: Tile) -> Plan {
+    let (signature, line_k) = (&problem.signature, 1024 / instruction.operand().0.bits());
+    // One warpgroup can't decode fast enough alone, so a low tile gets two.
+    let slices = if tile.n == 64 && tile.m <= 96 { 2 } else { 1 };
+    let block = pins.block.unwrap_or(Tile { k: slices * pins.warp.map_or(tile.k, |warp| warp.k), ..tile });
+    let warp_k = if block.k >= slices * line_k { block.k / slices } else { block.k };
+    let warp = pins.warp.unwrap_or(Tile { m: block.m, n: if block.n == 256 { 32 } else { 16 }, k: warp_k });
+    // Sharing loads saves power, which is what limits a long matmul.
+    let is_long = block.m == 256 && problem.m >= 2048;
+    Plan {
+        a_k1: if signature.a.transposed { 1 } else { line_k },
+        b_k1: if signature.b.transposed { 1 } else { line_k },
+        scheduler: Scheduler::Intrawave,
+        store: pins.store.unwrap_or(if block.m <= 16 { Store::Direct } else { Store::Shuffle }),
+        cluster: pins.cluster.unwrap_or(if is_long { 2 } else { 1 }),
+        tile_order: pins.tile_order.unwrap_or(8),
+        ..Plan::simple(Family::Persistent, instruction, scales, block, warp)
+    }
+}
+
+/// `plan` with as deep a ring as fits, and whether it can then run.
+fn with_ring(gpu: &NvidiaGpu, signature: &Signature, pins: &Pins, mut plan: Plan) -> Candidate {
+    let verdict = Layout::check_tiles(signature, &plan).and_then(|()| {
+        let fits = |&stages: &u32| Layout::new(signature, &Plan { stages, ..plan }).shared_bytes() <= gpu.shared_bytes;
+        let deepest = (1..=MOST_STAGES * plan.warp.k / plan.block.k).rev().find(fits);
+        plan.stages = pins.stages.or(deepest).unwrap_or(1);
+        Layout::new(signature, &plan).check(gpu).map(|()| 0.0)
+    });
+    Candidate { plan, verdict }
+}
+
+/// The plan with the longest stage that suits the tile and K, or else with the shortest.
+fn longest_stage(
+    gpu: &NvidiaGpu,
+    problem: &Problem,
+    pins: &Pins,
+    path: (Instruction, Scales),
+    [m, n]: [u32; 2],
+) -> Candidate {
+    let signature = &problem.signature;
+    let at = |k: u32| with_ring(gpu, signature, pins, plan_at(problem, pins, path, Tile { m, n, k }));
+    let line_k = 1024 / path.0.operand().0.bits();
+    let longer = [512, 256, 128].into_iter().filter(|&k| k > line_k && (k == 128 || 4 * k as usize <= problem.k));
+    let suits = |candidate: &Candidate| {
+        candidate.verdict.is_ok() && Layout::new(signature, &candidate.plan).tile_bytes() <= MOST_STAGE_BYTES
+    };
+    longer.map(at).find(suits).unwrap_or_else(|| at(line_k))
+}
+
+pub(super) fn candidates(gpu: &NvidiaGpu, problem: &Problem, pins: &Pins) -> Vec<Candidate> {
+    let tiles: Vec<[u32; 2]> = match (pins.block, pins.warp) {
+        (Some(block), _) => vec![[block.m, block.n]],
+        (None, Some(warp)) => vec![[warp.m, 8 * warp.n]],
+        (None, None) => WIDTHS.iter().flat_map(|&m| heights(m).iter().map(move |&n| [m, n])).collect(),
+    };
+    let splits = pins.split_k.as_ref().map_or(&SPLITS[..], std::slice::from_ref);
+    let mut candidates = Vec::new();
+    for path in path::paths(gpu, problem) {
+        for &tile in &tiles {
+            let Candidate { plan, verdict } = longest_stage(gpu, problem, pins, path, tile);
+            let mut plans: Vec<Plan> = splits.iter().map(|&split_k| Plan { split_k, ..plan }).collect();
+            if verdict.is_err() {
+                candidates.push(Candidate { plan: plans[0], verdict });
+                continue;
+            }
+            plans.dedup_by_key(|plan| Schedule::new(gpu, plan, problem.extents()));
+            let micros = |plan: &Plan| cost::micros(gpu, problem, &Layout::new(&problem.signature, plan));
+            candidates.extend(plans.into_iter().map(|plan| Candidate { verdict: Ok(micros(&plan)), plan }));
+        }
+    }
+    candidates
+}

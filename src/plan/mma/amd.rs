@@ -1,0 +1,128 @@
+//! AMD GPUs as data.
+
+use super::gpu::{Gpu, Limits};
+use crate::format::Element;
+use crate::plan::Instruction::{self, *};
+use crate::plan::Signature;
+
+/// What the chips that run the same code have in common.
+#[derive(Debug)]
+#[cfg_attr(not(feature = "hip"), expect(dead_code, reason = "only the backend reads a name or a version"))]
+pub(crate) struct Target {
+    /// As the compiler spells it.
+    pub name: &'static str,
+    /// The first ROCm whose hiprtc knows it.
+    pub least_rocm: [u32; 2],
+    pub lanes: u32,
+    shared_kib: u32,
+    /// Each instruction, the most direct first, and its clocks on one SIMD.
+    instructions: &'static [(Instruction, u32)],
+    /// Its 16-bit matrix instructions take subnormals as 0.
+    pub flushes_subnormals: bool,
+    /// Its fp8 matrix instructions take FNUZ, which has no infinity.
+    pub has_fnuz: bool,
+    /// Both halves of a wave hold the whole of each operand.
+    repeats_operands: bool,
+}
+
+const CDNA: Target = Target {
+    name: "",
+    least_rocm: [6, 0],
+    lanes: 64,
+    shared_kib: 64,
+    instructions: &[],
+    flushes_subnormals: false,
+    has_fnuz: false,
+    repeats_operands: false,
+};
+
+#[rustfmt::skip]
+pub(crate) const TARGETS: [Target; 5] = [
+    Target { name: "gfx90a", flushes_subnormals: true, instructions: &[
+        (Mfma32x8Int8, 64), (Mfma16x16Int8, 32),
+        (Mfma32x8Bf16, 64), (Mfma16x16Bf16, 32), (Mfma32x8F16, 64), (Mfma16x16F16, 32),
+        (Mfma32x2F32, 64), (Mfma16x4F32, 32),
+    ], ..CDNA },
+    Target { name: "gfx942", has_fnuz: true, instructions: &[
+        (Mfma32x16Int8, 32), (Mfma16x32Int8, 16), (Mfma32x16Fp8, 32), (Mfma16x32Fp8, 16),
+        (Mfma32x8Bf16, 32), (Mfma16x16Bf16, 16), (Mfma32x8F16, 32), (Mfma16x16F16, 16),
+        (Mfma32x2F32, 64), (Mfma16x4F32, 32),
+    ], ..CDNA },
+    Target { name: "gfx950", least_rocm: [7, 0], shared_kib: 160, instructions: &[
+        (Mfma32x32Int8, 32), (Mfma16x64Int8, 16),
+        (MfmaScale32x64, 64), (MfmaScale16x128, 32), (Mfma32x16Fp8, 32), (Mfma16x32Fp8, 16),
+        (Mfma32x16Bf16, 32), (Mfma16x32Bf16, 16), (Mfma32x16F16, 32), (Mfma16x32F16, 16),
+        (Mfma32x2F32, 64), (Mfma16x4F32, 32),
+    ], ..CDNA },
+    Target { name: "gfx1100", lanes: 32, repeats_operands: true, instructions: &[
+        (WmmaInt8, 32), (WmmaBf16, 32), (WmmaF16, 32), (FmaF32, 16),
+    ], ..CDNA },
+    Target { name: "gfx1201", least_rocm: [6, 3], lanes: 32, instructions: &[
+        (WmmaInt8, 8), (WmmaFp8, 8), (WmmaBf16, 16), (WmmaF16, 16), (FmaF32, 16),
+    ], ..CDNA },
+];
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct AmdGpu {
+    pub target: &'static Target,
+    pub multiprocessors: u32,
+    pub clock_mhz: u32,
+    pub gigabytes_per_second: u32,
+}
+
+impl AmdGpu {
+    /// One of the card's two dies, each of which is a device.
+    pub const MI250: Self = Self::new(&TARGETS[0], 104, 1700, 1638);
+    pub const MI300X: Self = Self::new(&TARGETS[1], 304, 2100, 5300);
+    pub const MI355X: Self = Self::new(&TARGETS[2], 256, 2400, 8000);
+    pub const RX7900: Self = Self::new(&TARGETS[3], 48, 2500, 960);
+    pub const RX9070: Self = Self::new(&TARGETS[4], 32, 2970, 640);
+
+    pub const fn new(target: &'static Target, multiprocessors: u32, clock_mhz: u32, gigabytes_per_second: u32) -> Self {
+        Self { target, multiprocessors, clock_mhz, gigabytes_per_second }
+    }
+
+    pub fn matrix_instructions(&self) -> Vec<String> {
+        let all = self.target.instructions.iter().filter(|(instruction, _)| *instruction != FmaF32);
+        all.filter_map(|(instruction, _)| Some(serde_json::to_value(instruction).ok()?.as_str()?.to_owned())).collect()
+    }
+}
+
+impl Gpu for AmdGpu {
+    fn limits(&self) -> Limits {
+        let Self { target, multiprocessors, clock_mhz, gigabytes_per_second } = *self;
+        let (lanes, shared_bytes, is_cdna) = (target.lanes, target.shared_kib << 10, target.lanes == CDNA.lanes);
+        Limits {
+            multiprocessors,
+            clock_mhz,
+            gigabytes_per_second,
+            lanes,
+            shared_bytes,
+            total_shared_bytes: if is_cdna { shared_bytes } else { 2 * shared_bytes },
+            reserved_shared_bytes: 0,
+            registers: 4 * lanes * if is_cdna { 512 } else { 1536 },
+            register_stretch: if target.repeats_operands { 1.125 } else { 0.95 },
+            has_async_copies: false,
+            fragment_copies: if target.repeats_operands { 2 } else { 1 },
+            issue_clocks: if is_cdna { 4.0 } else { 1.0 },
+            bf16_issues: 12.0,
+        }
+    }
+
+    fn instructions(&self, signature: &Signature) -> Vec<Instruction> {
+        // e5m2's subnormals are subnormal in f16 too.
+        let has_e5m2 = [signature.a, signature.b].iter().any(|side| side.format.element == Element::E5M2);
+        let suits = |instruction: &Instruction| match instruction.operand().0 {
+            taken if signature.is_exact() => taken == Element::Int8,
+            taken => !(taken == Element::F16 && has_e5m2 && self.target.flushes_subnormals),
+        };
+        self.target.instructions.iter().map(|&(instruction, _)| instruction).filter(suits).collect()
+    }
+
+    fn instruction_cost(&self, instruction: Instruction) -> (f64, f64) {
+        let listed = self.target.instructions.iter().find(|(known, _)| *known == instruction);
+        let converts = self.target.has_fnuz && instruction.operand().0.is_fp8();
+        let issues = if instruction == FmaF32 || converts { 16.0 } else { 1.0 };
+        (listed.map_or(f64::INFINITY, |&(_, clocks)| clocks.into()), issues)
+    }
+}

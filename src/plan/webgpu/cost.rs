@@ -1,0 +1,119 @@
+//! A rough model of a plan's time. It has only to rank the plans for one problem.
+
+use super::{Adapter, Class, is_boosted, longest_k, staging_registers, threads, workgroup_bytes};
+use crate::plan::{Family, Instruction, Operand, Order, Plan, Problem, Scheduler};
+
+/// What one core does in a microsecond.
+const INSTRUCTIONS: f64 = 200_000.0;
+const BYTES: f64 = 28_000.0;
+
+const CORE_REGISTERS: f64 = 65536.0;
+/// An invocation that needs more than this spills.
+const MOST_REGISTERS: f64 = 255.0;
+/// The invocations that a core needs to keep its units busy.
+const BUSY_THREADS: f64 = 256.0;
+const DISPATCH_MICROS: f64 = 2.5;
+/// From issuing a round of loads to having their values.
+const LATENCY_MICROS: f64 = 0.9;
+/// The wait at a stage's two barriers. Workgroups that share a core hide part of each other's.
+const BARRIER_MICROS: f64 = 0.1;
+
+/// What a workgroup does.
+struct Effort {
+    /// In instructions, for each index of K and once at the end.
+    per_k: f64,
+    finishing: f64,
+    /// What one invocation holds.
+    registers: f64,
+}
+
+fn effort(adapter: &Adapter, Problem { signature, .. }: &Problem, plan: &Plan) -> Effort {
+    let [m, n, k, warp_m, warp_n] = [plan.block.m, plan.block.n, plan.block.k, plan.warp.m, plan.warp.n].map(f64::from);
+    let (sums, threads) = (m * n, f64::from(threads(adapter, plan)));
+    // The instructions that loading and decoding one value takes. Codes become f16 two at a time.
+    let decoding =
+        |operand: Operand| if operand.format.is_plain_float() || plan.instruction.is_cooperative() { 1.5 } else { 2.5 };
+    let staging = m * decoding(signature.a) + n * decoding(signature.b);
+    let fetched = f64::from(staging_registers(adapter, signature, plan));
+    if plan.family == Family::Stream {
+        let adding = if plan.instruction == Instruction::FmaSubgroup { 4.0 } else { 12.0 };
+        let (per_k, finishing) = (sums + staging + 0.5 * m, threads * (20.0 + adding * sums));
+        return Effort { per_k, finishing, registers: 8.0 + sums + fetched };
+    }
+    // What a multiply-add costs, and a value read from workgroup memory, and one written to it.
+    let (multiplying, reading, writing) = match plan.instruction {
+        Instruction::PackedDot => (0.5 + if signature.is_exact() { 0.0 } else { 4.0 / k }, 0.25, 0.5),
+        Instruction::Cooperative8 | Instruction::Cooperative16 => (0.06, 1.0, if plan.a_k1 == 1 { 2.0 } else { 1.5 }),
+        Instruction::MadI32 => (2.0, 2.0, 2.0),
+        _ => (1.0, 2.0, 2.0),
+    };
+    let per_k = sums * (multiplying + reading / warp_m + reading / warp_n) + writing * staging;
+    let held =
+        sums / threads * if plan.instruction == Instruction::PackedDot && !signature.is_exact() { 2.0 } else { 1.0 };
+    // A deep queue of wide loads crowds out the operands.
+    let per_k = if plan.stages > 1 && fetched > 48.0 { 1.25 * per_k } else { per_k };
+    let working = if plan.instruction.is_cooperative() { 72.0 } else { 56.0 };
+    Effort { per_k, finishing: 30.0 * sums, registers: working + held + fetched }
+}
+
+/// How long `residents` workgroups stand idle in each step of K, if their work in it takes `step` together.
+fn idling(plan: &Plan, residents: f64, step: f64) -> f64 {
+    let (ahead, barriers) = if plan.family == Family::Stream {
+        (plan.stages - 1, 0.0)
+    } else {
+        (plan.stages, BARRIER_MICROS * residents.sqrt())
+    };
+    // The steps that pass while a load is in flight.
+    let covering = match (ahead, plan.scheduler) {
+        (0, _) => 1.0 - 1.0 / residents,
+        (_, Scheduler::Interwave) => 1.0,
+        (_, Scheduler::Intrawave) => ahead.into(),
+    };
+    (LATENCY_MICROS - covering * step).max(0.0) / f64::from(ahead.max(1)) + barriers
+}
+
+/// The time of the pass that multiplies, if memory had no limit to its speed.
+fn computing(adapter: &Adapter, problem: &Problem, plan: &Plan) -> f64 {
+    let Effort { per_k, finishing, registers } = effort(adapter, problem, plan);
+    let Plan { block, split_k, stages, .. } = *plan;
+    let parts = |length: usize, part: u32| length.div_ceil(part as usize) as f64;
+    let tiles = problem.batch as f64 * parts(problem.m, block.m) * parts(problem.n, block.n);
+    let per_core = (tiles * f64::from(split_k) / adapter.class.cores()).ceil();
+    let steps = parts(problem.k, block.k * split_k);
+    let penalty = 1.0 + adapter.class.stage_penalty() * f64::from(stages - 1);
+    let (step, finishing) = (f64::from(block.k) * per_k * penalty / INSTRUCTIONS, finishing / INSTRUCTIONS);
+    if adapter.class == Class::Software {
+        return per_core * (steps * step + finishing);
+    }
+
+    let threads = f64::from(threads(adapter, plan));
+    let step = if registers > MOST_REGISTERS.min(CORE_REGISTERS / threads) { 2.0 * step } else { step };
+    // A core has little more workgroup memory than one workgroup may take.
+    let by_memory = adapter.workgroup_bytes.max(32 << 10) / workgroup_bytes(adapter, &problem.signature, plan);
+    let by_registers = (CORE_REGISTERS / threads / registers).floor();
+    let residents = by_registers.min(by_memory.into()).min(per_core).max(1.0);
+    let fullness = residents * threads / BUSY_THREADS;
+    let busy = if plan.family == Family::Stream { fullness / (fullness + 1.0) } else { fullness.clamp(0.25, 1.0) };
+    let idle = (per_core / residents).ceil() * steps * idling(plan, residents, residents * step / busy);
+    LATENCY_MICROS + per_core * (steps * step + finishing) / busy + idle
+}
+
+pub(super) fn micros(adapter: &Adapter, problem: &Problem, plan: &Plan) -> f64 {
+    let (signature, [batch, m, n, k]) = (problem.signature, problem.extents().map(|extent| extent as f64));
+    let (bandwidth, splits) = (BYTES * adapter.class.cores(), f64::from(plan.split_k));
+    let bytes = |operand: Operand, rows: f64| batch * rows * k * f64::from(operand.format.element.bits()) / 8.0;
+    let (computing, reading) =
+        (computing(adapter, problem, plan), (bytes(signature.a, m) + bytes(signature.b, n)) / bandwidth);
+
+    let pass = |bytes: f64| DISPATCH_MICROS + bytes / bandwidth;
+    let rounds = (k / longest_k(adapter.class, &signature, plan) as f64).ceil();
+    let reducing = if rounds * splits > 1.0 { rounds * pass(8.0 * batch * m * n * splits) } else { 0.0 };
+    let boosting = |operand: Operand, rows: f64| match operand.format.scaling {
+        _ if !is_boosted(plan, operand) || operand.order == Order::WithPeaks => 0.0,
+        Some(_) => pass(0.0),
+        None => pass(bytes(operand, rows)),
+    };
+    // The two overlap, but never perfectly.
+    let multiplying = DISPATCH_MICROS + computing.max(reading) + 0.2 * computing.min(reading);
+    multiplying + reducing + boosting(signature.a, m) + boosting(signature.b, n)
+}

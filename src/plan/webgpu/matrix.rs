@@ -1,0 +1,91 @@
+//! Plans for shaders/matmul/matrix.wgsl.
+
+use super::{Adapter, Class, Refusal, is_scaled, require, tile};
+use crate::format::{Element, Shift};
+use crate::plan::{Family, Instruction, Operand, Pins, Plan, Scales, Signature, Store, Tile};
+
+/// A workgroup's tile, and a subgroup's rows and columns.
+const TILES: [(Tile, [u32; 2]); 12] = [
+    (tile(128, 128, 64), [64, 32]),
+    (tile(128, 128, 32), [64, 64]),
+    (tile(128, 128, 32), [64, 32]),
+    (tile(64, 128, 64), [32, 32]),
+    (tile(64, 128, 32), [32, 64]),
+    (tile(64, 64, 32), [32, 32]),
+    (tile(32, 128, 64), [32, 16]),
+    (tile(32, 64, 64), [32, 16]),
+    (tile(32, 32, 32), [16, 16]),
+    (tile(16, 128, 128), [16, 16]),
+    (tile(16, 64, 64), [16, 16]),
+    (tile(16, 32, 64), [16, 16]),
+];
+
+/// A software adapter turns each fragment into scalar code, and takes minutes to compile the others.
+const SOFTWARE_TILES: [(Tile, [u32; 2]); 2] = [(tile(16, 32, 16), [16, 16]), (tile(16, 16, 16), [8, 8])];
+
+/// The values that pad each line in workgroup memory.
+const PADDING: u32 = 8;
+
+/// Products of int8 sum exactly in f32 over this much K.
+pub(super) const EXACT_K: u64 = 1 << 10;
+
+pub(super) fn plans(adapter: &Adapter, signature: &Signature, pins: &Pins) -> Vec<Plan> {
+    let Some(matrices) = adapter.matrices else { return Vec::new() };
+    let scales = if is_scaled(signature) { Scales::Operand } else { Scales::None };
+    let k1 = pins.a_k1.or(pins.b_k1).unwrap_or(if matrices.load_from_vectors { 4 } else { 1 });
+    let plan = |&(block, [m, n]): &(Tile, [u32; 2])| {
+        let (block, warp) = (pins.block.unwrap_or(block), pins.warp.unwrap_or(tile(m, n, matrices.size)));
+        Plan {
+            a_k1: k1,
+            b_k1: k1,
+            store: Store::Shuffle,
+            tile_order: 8,
+            ..Plan::simple(Family::Tiled, matrices.instruction(), scales, block, warp)
+        }
+    };
+    let tiles = if adapter.class == Class::Software { &SOFTWARE_TILES[..] } else { &TILES };
+    tiles.iter().map(plan).collect()
+}
+
+pub(super) fn check(adapter: &Adapter, signature: &Signature, plan: &Plan) -> Refusal {
+    let operands = [signature.a, signature.b];
+    for Operand { format, .. } in operands {
+        let is_too_fine =
+            format.element == Element::F32 || (format.element.is_wide_float() && format.scaling.is_some());
+        require(!is_too_fine, || format!("{format} would lose precision in f16"))?;
+    }
+    let both_shifted = operands.iter().all(|operand| operand.format.shift() != Shift::None);
+    require(!both_shifted, || "two operands with zero points or offsets need more than 8 bindings".into())?;
+
+    let (warp, size) = (plan.warp, plan.instruction.operand().1);
+    require(warp.k == size && warp.m.min(warp.n) >= size, || format!("a fragment is {size}x{size}x{size}"))?;
+    require(warp.m * warp.n <= 128 * adapter.lanes(), || "an invocation's registers hold at most 128 sums".into())?;
+    let takes_vectors = adapter.matrices.is_some_and(|matrices| matrices.load_from_vectors);
+    require(plan.a_k1 == 1 || (plan.a_k1 == 4 && takes_vectors), || {
+        "K1 is 1, or 4 where fragments load from vectors".into()
+    })
+}
+
+pub(super) fn workgroup_bytes(signature: &Signature, plan: &Plan) -> u32 {
+    let Plan { block, warp, .. } = *plan;
+    let values =
+        |operand: Operand, rows: u32| rows * block.k + PADDING * if operand.transposed { block.k } else { rows };
+    let tiles = 2 * (values(signature.a, block.m) + values(signature.b, block.n));
+    let drain = 4 * (block.m / warp.m) * (block.n / warp.n) * warp.k * warp.k;
+    tiles + drain
+}
+
+pub(super) fn may_exceed_f16(operand: Operand) -> bool {
+    operand.format.scaling.is_some() || operand.format.element == Element::Bf16
+}
+
+/// Whether each row of `operand` is brought into f16's range by a power of two, which its peak gives.
+pub(crate) fn is_boosted(plan: &Plan, operand: Operand) -> bool {
+    plan.instruction.is_cooperative() && may_exceed_f16(operand)
+}
+
+impl Instruction {
+    pub(crate) fn is_cooperative(self) -> bool {
+        matches!(self, Self::Cooperative8 | Self::Cooperative16)
+    }
+}

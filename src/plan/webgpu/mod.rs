@@ -1,0 +1,151 @@
+//! Plans for WGSL.
+
+mod adapter;
+mod cost;
+mod matrix;
+mod stream;
+mod tiled;
+
+use std::collections::HashSet;
+
+pub(crate) use adapter::{Adapter, Class, Matrices};
+pub(crate) use matrix::is_boosted;
+
+use super::{Candidate, Family, Instruction, Operand, Order, Pins, Plan, Problem, Scheduler, Signature, Tile};
+
+/// Why a plan can't run.
+type Refusal = Result<(), String>;
+
+const SPLITS: [u32; 7] = [1, 2, 4, 8, 16, 32, 64];
+
+/// The stages that wait in registers. Intrawave fetches one as soon as there is room, and interwave all together.
+const PIPELINES: [(u32, Scheduler); 6] = [
+    (1, Scheduler::Intrawave),
+    (2, Scheduler::Intrawave),
+    (2, Scheduler::Interwave),
+    (4, Scheduler::Intrawave),
+    (4, Scheduler::Interwave),
+    (8, Scheduler::Interwave),
+];
+
+pub(super) fn candidates(adapter: &Adapter, problem: &Problem, pins: &Pins) -> Vec<Candidate> {
+    let signature = &problem.signature;
+    let staged = [tiled::plans(adapter, signature, pins), matrix::plans(adapter, signature, pins)].concat();
+    let pipelined = |plan: Plan| {
+        PIPELINES.map(|(stages, scheduler)| Plan { stages: pins.stages.unwrap_or(stages), scheduler, ..plan })
+    };
+    let mut plans: Vec<Plan> = staged.into_iter().flat_map(pipelined).collect();
+    plans.extend(stream::plans(adapter, signature, pins));
+
+    let (mut candidates, mut seen) = (Vec::new(), HashSet::new());
+    for plan in plans {
+        let is_worth_trying = |&split: &u32| split == 1 || (split * plan.block.k) as usize <= problem.k / 2;
+        let splits =
+            pins.split_k.map_or_else(|| SPLITS.into_iter().filter(is_worth_trying).collect(), |split| vec![split]);
+        for split_k in splits {
+            let plan = Plan { split_k, tile_order: pins.tile_order.unwrap_or(plan.tile_order), ..plan };
+            if seen.insert(plan) {
+                let verdict = check(adapter, signature, &plan).map(|()| cost::micros(adapter, problem, &plan));
+                candidates.push(Candidate { plan, verdict });
+            }
+        }
+    }
+    candidates
+}
+
+/// A weight that would need boosting keeps its peaks from `prepare`.
+pub(super) fn prepared_order(adapter: &Adapter, weight: Operand) -> Order {
+    if adapter.matrices.is_some() && matrix::may_exceed_f16(weight) { Order::WithPeaks } else { Order::Stored }
+}
+
+/// The invocations of a workgroup.
+pub(crate) fn threads(adapter: &Adapter, plan: &Plan) -> u32 {
+    let Plan { block, warp, .. } = *plan;
+    let lanes = if plan.instruction.is_cooperative() { adapter.lanes() } else { 1 };
+    match plan.family {
+        Family::Stream => block.k / warp.k,
+        _ => (block.m / warp.m) * (block.n / warp.n) * lanes,
+    }
+}
+
+/// The values in one 16-byte load of `operand`, or fewer if that would cross a block, and at least 8.
+fn widest_run(operand: Operand) -> u32 {
+    let fits =
+        |&run: &u32| run * operand.format.element.bits() <= 128 && operand.format.block_extent()[1].is_multiple_of(run);
+    [32, 16].into_iter().find(fits).unwrap_or(8)
+}
+
+/// The neighbouring values that an invocation loads at once, of an operand with `rows` in a tile.
+pub(crate) fn run_length(plan: &Plan, threads: u32, operand: Operand, rows: u32) -> u32 {
+    match plan.instruction {
+        _ if plan.family == Family::Stream => plan.warp.k,
+        Instruction::PackedDot => 16,
+        instruction if instruction.is_cooperative() && !operand.transposed => {
+            widest_run(operand).min(plan.block.k).min(rows * plan.block.k / threads).max(8)
+        }
+        _ => 8,
+    }
+}
+
+/// The most K that one dispatch may cover.
+pub(crate) fn longest_k(class: Class, signature: &Signature, plan: &Plan) -> u64 {
+    let sums_integers_in_f32 = signature.is_exact() && plan.instruction.is_cooperative();
+    class.longest_k().min(if sums_integers_in_f32 { matrix::EXACT_K * u64::from(plan.split_k) } else { u64::MAX })
+}
+
+fn workgroup_bytes(adapter: &Adapter, signature: &Signature, plan: &Plan) -> u32 {
+    match plan.family {
+        Family::Stream if plan.instruction == Instruction::FmaSubgroup => {
+            plan.block.m * plan.block.n * threads(adapter, plan)
+        }
+        Family::Stream => 4 * plan.block.m * plan.block.n * threads(adapter, plan),
+        _ if plan.instruction.is_cooperative() => matrix::workgroup_bytes(signature, plan),
+        _ => tiled::workgroup_bytes(signature, plan),
+    }
+}
+
+/// The registers in which an invocation keeps what it has fetched.
+fn staging_registers(adapter: &Adapter, signature: &Signature, plan: &Plan) -> u32 {
+    let threads = threads(adapter, plan);
+    let of = |operand: Operand, rows: u32| {
+        let (run, format) = (run_length(plan, threads, operand, rows), operand.format);
+        (rows * plan.block.k / run).div_ceil(threads)
+            * (run * format.element.bits() / 32 + format.planes().count() as u32 - 1)
+    };
+    plan.stages * (of(signature.a, plan.block.m) + of(signature.b, plan.block.n))
+}
+
+fn check(adapter: &Adapter, signature: &Signature, plan: &Plan) -> Refusal {
+    let Plan { block, warp, .. } = *plan;
+    let extents = [block.m, block.n, block.k, warp.m, warp.n, warp.k];
+    require(extents.iter().all(|extent| extent.is_power_of_two()), || "a tile's sides must be powers of two".into())?;
+    require(warp.m <= block.m && warp.n <= block.n && warp.k <= block.k, || "the warp tile exceeds the block".into())?;
+    match plan.family {
+        Family::Stream => stream::check(signature, plan)?,
+        _ if plan.instruction.is_cooperative() => matrix::check(adapter, signature, plan)?,
+        _ => tiled::check(signature, plan)?,
+    }
+    let (threads, most) = (threads(adapter, plan), adapter.workgroup_threads);
+    require(threads <= most, || format!("it needs {threads} invocations in a workgroup, and the limit is {most}"))?;
+    // Each stage is another copy of the main loop, which a software adapter is slow to compile.
+    let most = if adapter.class == Class::Software { 3 } else { 8 };
+    require(plan.stages <= most, || format!("at most {most} stages wait in registers"))?;
+    let registers = staging_registers(adapter, signature, plan);
+    require(plan.family == Family::Stream || registers <= 128, || {
+        format!("the stages would take {registers} registers of each invocation, and 128 can be spared")
+    })?;
+    let (bytes, most) = (workgroup_bytes(adapter, signature, plan), adapter.workgroup_bytes);
+    require(bytes <= most, || format!("it needs {bytes} bytes of workgroup memory, and the limit is {most}"))
+}
+
+fn require(condition: bool, reason: impl FnOnce() -> String) -> Refusal {
+    if condition { Ok(()) } else { Err(reason()) }
+}
+
+const fn tile(m: u32, n: u32, k: u32) -> Tile {
+    Tile { m, n, k }
+}
+
+fn is_scaled(signature: &Signature) -> bool {
+    signature.a.format.scaling.is_some() || signature.b.format.scaling.is_some()
+}

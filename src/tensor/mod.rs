@@ -1,0 +1,48 @@
+//! Tensors on a device.
+
+mod host;
+mod region;
+mod slice;
+mod transfer;
+
+pub use host::HostTensor;
+pub use region::{RawPlane, Region};
+
+use crate::backend::View;
+use crate::{Device, Format, Shape};
+
+/// A view of a matrix, or of a stack of matrices, in a device's memory.
+///
+/// A clone, a slice and a transpose all share the memory, which lives as long as any of them.
+#[derive(Clone)]
+pub struct Tensor {
+    pub(crate) device: Device,
+    pub(crate) view: View,
+}
+
+impl Tensor {
+    /// The shape, after any transpose.
+    pub fn shape(&self) -> Shape {
+        self.view.logical_shape()
+    }
+
+    /// The format. Its blocks lie along the stored rows, also in a transpose.
+    pub fn format(&self) -> Format {
+        self.view.format
+    }
+
+    /// The same memory, with rows and columns swapped.
+    pub fn transpose(&self) -> Self {
+        self.with_view(View { transposed: !self.view.transposed, ..self.view.clone() })
+    }
+
+    fn with_view(&self, view: View) -> Self {
+        Self { device: self.device.clone(), view }
+    }
+}
+
+impl std::fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {} on {:?}", self.format(), self.shape(), self.device)
+    }
+}

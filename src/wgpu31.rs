@@ -1,0 +1,45 @@
+//! Work on the device, buffers and encoder of a program that uses wgpu 31. `examples/wgpu_engine.rs` shows the whole.
+
+use crate::backend::{Foreign, wgpu_foreign as backend};
+use crate::{BackendKind, Device, DeviceOptions, Region, Result};
+
+/// The features and limits to request of `adapter`, to which a program adds its own.
+///
+/// Any device with the default limits works, if more slowly. Cooperative matrices, which are several times as fast
+/// for large M, are experimental in wgpu, and are included only if `experimental` is enabled.
+pub fn descriptor(
+    adapter: &wgpu::Adapter,
+    experimental: wgpu::ExperimentalFeatures,
+) -> wgpu::DeviceDescriptor<'static> {
+    backend::descriptor(adapter, experimental)
+}
+
+/// A [`Device`] that works on the `device` and `queue` that came from `adapter`.
+///
+/// The device's callbacks are left alone. So its loss is noticed at the next wait or read, and not before.
+pub fn adopt(
+    adapter: &wgpu::Adapter,
+    device: &wgpu::Device,
+    queue: &wgpu::Queue,
+    options: &DeviceOptions,
+) -> Result<Device> {
+    Device::from_backend(BackendKind::WebGpu, backend::adopt(adapter, device, queue, options)?, options, Vec::new())
+}
+
+impl Region {
+    /// A range of a buffer that has the usage `STORAGE`, and that goes on to the next multiple of 16 bytes.
+    ///
+    /// The buffer may not be destroyed or mapped while calls on it are yet to be submitted. Calls on a tensor that is
+    /// kept are cheaper than calls on one that is wrapped anew.
+    pub fn from_wgpu31(slice: wgpu::BufferSlice) -> Self {
+        Self::new(Foreign::Buffer(slice.buffer().clone(), slice.offset()), slice.size())
+    }
+}
+
+/// Puts the calls that this thread makes on `device` inside `calls` into `encoder`, as one compute pass.
+///
+/// Earlier calls are submitted first. The encoder may be submitted at any later time or never, whatever has been
+/// dropped or called since. If `calls` fails, the encoder is left as it was. Reading or waiting inside it is an error.
+pub fn record<T>(device: &Device, encoder: &mut wgpu::CommandEncoder, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+    backend::record(device.stream(), encoder, calls)
+}

@@ -1,0 +1,47 @@
+//! Every imported weight multiplies, still packed, as its maker's values do.
+
+use tilemul::{BackendKind, Checkpoint, Device, Format, Result, bf16};
+
+use crate::support::{samples, values};
+
+fn multiply_samples(device: &Device) -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(0);
+    for (index, sample) in samples().into_iter().enumerate() {
+        let (model, expected) =
+            (Checkpoint::open(&sample)?, Checkpoint::open(sample.with_extension("expected.safetensors"))?);
+        let is_full = std::env::var_os("TILEMUL_FULL").is_some() || device.backend() != BackendKind::WebGpu;
+        let row_counts = if is_full { &[1, 40] } else { &[1, 40][index % 2..][..1] };
+        for info in expected.tensors().filter(|info| info.dims().len() > 1) {
+            let (weights, shape) = (values(&expected, info.name())?, info.shape()?);
+            let weight = device.prepare(&device.upload_planes(&model.read(info.name())?)?).run()?;
+            let (n, k) = (shape.rows(), shape.cols());
+            for &m in row_counts {
+                let x: Vec<bf16> = (0..m * k).map(|_| bf16::from_f32(random.f32() - 0.5)).collect();
+                let c: Vec<f32> =
+                    device.matmul(&device.upload(&x, [m, k])?, &weight).output(Format::F32).run()?.to_vec()?;
+                assert_eq!(c.len(), shape.batch() * m * n);
+                for (at, &got) in c.iter().enumerate() {
+                    let (x, w) = (&x[at / n % m * k..][..k], &weights[(at / (m * n) * n + at % n) * k..][..k]);
+                    let terms = x.iter().zip(w).map(|(x, &w)| x.to_f64() * f64::from(w));
+                    let (exact, squares) =
+                        terms.fold((0.0, 0.0), |(sum, squares), term| (sum + term, squares + term * term));
+                    let bound = (f64::sqrt(squares) + f64::abs(exact)) / 64.0;
+                    assert!(
+                        (f64::from(got) - exact).abs() <= bound,
+                        "{sample:?} {}: {got} is not {exact}",
+                        info.name()
+                    );
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn on_every_backend_that_has_a_device() -> Result<()> {
+    BackendKind::ALL
+        .iter()
+        .filter_map(|&backend| Device::new(backend).ok())
+        .try_for_each(|device| multiply_samples(&device))
+}

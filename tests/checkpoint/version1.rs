@@ -1,0 +1,62 @@
+//! Files of format version 1, which every release must open. Never regenerate them.
+
+use std::fs;
+
+use tilemul::{Checkpoint, CheckpointWriter, Result};
+
+use crate::support::{data, values};
+
+const FORMATS: &str = "version1/formats.safetensors";
+
+/// Each tensor is named after its format, with any variation after a slash.
+#[test]
+fn every_format_opens_with_the_values_that_it_had() -> Result<()> {
+    let (model, expected) = (Checkpoint::open(data(FORMATS))?, Checkpoint::open(data("version1/values.safetensors"))?);
+    assert_eq!((model.tensors().len(), expected.tensors().len()), (28, 28));
+    for info in expected.tensors() {
+        let (name, stored) = (info.name(), model.info(info.name())?);
+        assert_eq!((stored.format(), stored.dims()), (Some(name.split('/').next().unwrap().parse()?), info.dims()));
+        assert_eq!(values(&model, name)?, values(&expected, name)?, "{name}");
+    }
+    Ok(())
+}
+
+#[test]
+fn swizzled_scales_open_as_the_same_tensor() -> Result<()> {
+    let swizzled = Checkpoint::open(data("version1/swizzled.safetensors"))?;
+    let row_major = Checkpoint::open(data("version1/row-major.safetensors"))?;
+    for name in ["row", "col"] {
+        assert_eq!(swizzled.read(name)?, row_major.read(name)?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_file_round_trips_exactly() -> Result<()> {
+    let (model, folder) = (Checkpoint::open(data(FORMATS))?, tempfile::tempdir().unwrap());
+    let path = folder.path().join("copy");
+    let mut writer = CheckpointWriter::create(&path, model.tensors().cloned())?;
+    model.tensors().try_for_each(|info| writer.write(info.name(), &model.read(info.name())?))?;
+    assert!(!path.exists());
+    writer.finish()?;
+    assert!(fs::read(path).unwrap() == fs::read(data(FORMATS)).unwrap());
+    Ok(())
+}
+
+#[test]
+fn what_a_later_release_might_add_is_refused_by_name() {
+    let changes = [
+        (r#""tilemul.version":"1""#, r#""tilemul.version":"7""#, "version 7"),
+        (r#"\"zero\":"#, r#"\"mask\":"#, "mask"),
+        ("scale_order", "sparse_rows", "sparse_rows"),
+        ("row-major", "col-major", "col-major"),
+        (r#"\"format\":\"nvfp4"#, r#"\"format\":\"nvfp6"#, "nvfp6"),
+    ];
+    for (old, new, named) in changes {
+        let mut file = fs::read(data(FORMATS)).unwrap();
+        let start = file.windows(old.len()).position(|window| window == old.as_bytes()).expect(old);
+        file[start..][..new.len()].copy_from_slice(new.as_bytes());
+        let message = Checkpoint::from_bytes(&file, None).unwrap_err().to_string();
+        assert!(message.contains(named), "{message}");
+    }
+}

@@ -1,0 +1,23 @@
+//! `devices`, and choosing one by its index.
+
+use serde_json::Value;
+
+use crate::support::{Sandbox, backends};
+
+#[test]
+fn each_listed_device_is_chosen_by_its_index() {
+    let sandbox = Sandbox::new();
+    let listing =
+        |options: &str| -> Value { serde_json::from_str(&sandbox.run(&format!("devices --json {options}"))).unwrap() };
+    for backend in backends() {
+        let best = &listing(&format!("--backend {backend}"))[0];
+        let names = best["devices"].as_array().unwrap();
+        let index = names.iter().rposition(|name| *name == best["device"]).unwrap();
+        assert_eq!(listing(&format!("--backend {backend} --index {index}"))[0]["device"], best["device"]);
+        let count = names.len();
+        sandbox.refuses(
+            &format!("devices --backend {backend} --index {count}"),
+            &[backend, &format!("no device {count}")],
+        );
+    }
+}

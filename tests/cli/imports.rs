@@ -1,0 +1,62 @@
+//! Other tools' checkpoints, against the values that their makers' code decodes.
+
+use std::fs;
+
+use crate::support::{Array, Sandbox, product, relative_error};
+
+const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/imports");
+
+/// Copies a sample to `model`, and its values to `expected`.
+fn sandbox_with(sample: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("expected", fs::read(format!("{SAMPLES}/{sample}.expected.safetensors")).unwrap());
+    for file in fs::read_dir(format!("{SAMPLES}/{sample}")).unwrap().map(Result::unwrap) {
+        sandbox.write(&format!("model/{}", file.file_name().display()), fs::read(file.path()).unwrap());
+    }
+    sandbox
+}
+
+#[test]
+fn every_sample_dequantizes_to_its_makers_values_also_after_conversion() {
+    let entries = fs::read_dir(SAMPLES).unwrap().map(Result::unwrap).filter(|entry| entry.path().is_dir());
+    let samples: Vec<_> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
+    assert_eq!(samples.len(), 17);
+    for sample in samples {
+        let sandbox = sandbox_with(&sample);
+        sandbox.run("dequantize model -o out");
+        let out = sandbox.load("out");
+        for (name, expected) in sandbox.load("expected") {
+            // Its maker divides by the global scale, where we multiply by the reciprocal.
+            if sample == "ct-nvfp4" {
+                let is_near = |(got, exact): (f64, f64)| (got - exact).abs() <= exact.abs() * 2f64.powi(-22);
+                assert!(
+                    out[&name].shape == expected.shape
+                        && out[&name].values().into_iter().zip(expected.values()).all(is_near)
+                );
+            } else {
+                assert!(out[&name] == expected, "{sample}: {name}");
+            }
+        }
+        sandbox.run("quantize model -o ours --format f32");
+        sandbox.run("dequantize ours -o again");
+        assert!(sandbox.load("again") == out, "{sample}");
+    }
+}
+
+#[test]
+fn an_imported_weight_is_an_operand() {
+    let sandbox = sandbox_with("gptq-v1-actorder");
+    let (name, weight) = sandbox.load("expected").pop_first().unwrap();
+    assert!(sandbox.run("inspect model").contains("int4-g32-f16-zp, act-order"));
+    let x = Array::random(&[3, weight.shape[1]], 1);
+    sandbox.save("x", &[("x", &x)]);
+    sandbox.run(&format!("matmul x model/model.safetensors:{name} -o out"));
+    assert!(relative_error(&sandbox.load("out")["c"].values(), &product(&x, &weight)) < 0.005);
+}
+
+#[test]
+fn an_unknown_scheme_is_named_with_its_tensor() {
+    let sandbox = sandbox_with("awq");
+    sandbox.write("model/config.json", r#"{"quantization_config": {"quant_method": "hqq"}}"#);
+    sandbox.refuses("dequantize model -o out", &["\"hqq\"", "qweight"]);
+}

@@ -1,0 +1,62 @@
+//! The conformance suite on each backend. `TILEMUL_FULL=1` runs every case, and `TILEMUL_SEED` picks the sample.
+
+use tilemul::tools::Verdict;
+use tilemul::{BackendKind, Device, DeviceOptions, ErrorKind, Result};
+
+fn is_full() -> bool {
+    std::env::var_os("TILEMUL_FULL").is_some()
+}
+
+fn conforms(device: &Device) {
+    let seed = std::env::var("TILEMUL_SEED").map_or(0, |seed| seed.parse().expect("TILEMUL_SEED is a number"));
+    let check = device.check().full(is_full()).seed(seed);
+    let cases = check.run(|case| match case.verdict() {
+        Verdict::Passed => {}
+        verdict => println!("{}: {verdict:?}", case.name()),
+    });
+    let passed = cases.iter().filter(|case| *case.verdict() == Verdict::Passed).count();
+    let failed = cases.iter().filter(|case| matches!(case.verdict(), Verdict::Failed(_))).count();
+    println!("{device:?}, seed {seed}: {passed} passed, {failed} failed");
+    assert_eq!(failed, 0);
+    assert!(passed * 10 >= cases.len() * 9, "most of {} cases should run, but {passed} did", cases.len());
+}
+
+/// Nothing where the backend has no device, unless `TILEMUL_REQUIRE` names it.
+fn present(backend: BackendKind, device: Result<Device>) -> Option<Device> {
+    let is_required = std::env::var("TILEMUL_REQUIRE").is_ok_and(|names| names.contains(backend.name()));
+    match device {
+        Err(error) if error.kind() == ErrorKind::Unavailable && !is_required => {
+            println!("skipped: {error}");
+            None
+        }
+        device => Some(device.unwrap()),
+    }
+}
+
+fn conforms_if_present(backend: BackendKind) {
+    present(backend, Device::new(backend)).iter().for_each(conforms);
+}
+
+#[test]
+fn cpu() {
+    conforms(&Device::new(BackendKind::Cpu).unwrap());
+}
+
+#[test]
+fn webgpu() {
+    conforms_if_present(BackendKind::WebGpu);
+}
+
+#[test]
+fn cuda() {
+    conforms_if_present(BackendKind::Cuda);
+}
+
+#[test]
+fn webgpu_spans_bindings_at_the_default_limits() {
+    let options = DeviceOptions::new().backend(BackendKind::WebGpu).webgpu_default_limits(true);
+    let Some(device) = present(BackendKind::WebGpu, options.open()) else { return };
+    let cases =
+        device.check().full(true).matching(if is_full() { "huge/binding" } else { "/1x151936x2048" }).run(|_| ());
+    assert!(cases.len() >= 2 && cases.iter().all(|case| *case.verdict() == Verdict::Passed), "{cases:#?}");
+}

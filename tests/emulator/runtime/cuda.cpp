@@ -1,0 +1,96 @@
+// Stands in for NVIDIA's driver and NVRTC, where they differ from HIP. Arguments are those of cuda.h.
+
+#include <cstdio>
+#include <cstring>
+#include <map>
+
+#include "runtime.h"
+
+using namespace emulator;
+
+namespace {
+
+// The target is spelled `sm_80` or `sm_89`.
+int capability() { return std::stoi(setting("TARGET").substr(3)); }
+u32 most_shared_bytes() { return (capability() == 80 ? 163 : 99) << 10; }
+
+thread_local std::vector<void*> contexts;
+
+struct LaunchConfig {
+    u32 grid[3], block[3], shared_bytes;
+    Stream* stream;
+};
+
+struct Copy2D {
+    struct Side {
+        u64 x, y;
+        int memory_type;
+        void *host, *device, *array;
+        u64 pitch;
+
+        void* start() const { return memory_type == 1 ? host : device; }
+    } from, to;
+    u64 bytes, rows;
+};
+
+}  // namespace
+
+extern "C" {
+
+Status cuInit(u32) { return SUCCESS; }
+Status cuDriverGetVersion(int* version) { return *version = 13000, SUCCESS; }
+Status cuDeviceGetCount(int* count) { return *count = 1, SUCCESS; }
+Status cuDeviceGet(int* device, int ordinal) { return *device = ordinal, status(ordinal == 0); }
+Status cuDeviceGetName(char* name, int bytes, int) { return std::snprintf(name, bytes, "emulated sm_%d", capability()), SUCCESS; }
+Status cuDeviceTotalMem_v2(u64* bytes, int) { return *bytes = MEMORY_BYTES, SUCCESS; }
+
+Status cuDeviceGetAttribute(int* value, int attribute, int) {
+    enum { CLOCK = 13, MULTIPROCESSORS = 16, MEMORY_CLOCK = 36, BUS_BITS = 37, MAJOR = 75, MINOR = 76, SHARED = 97, POOLS = 115 };
+    const std::map<int, int> values = {
+        {CLOCK, 1410000},          {MULTIPROCESSORS, 108},     {MEMORY_CLOCK, 1593000},       {BUS_BITS, 5120},
+        {MAJOR, capability() / 10}, {MINOR, capability() % 10}, {SHARED, most_shared_bytes()}, {POOLS, 1},
+    };
+    return values.contains(attribute) ? (*value = values.at(attribute), SUCCESS) : INVALID_VALUE;
+}
+
+Status cuDevicePrimaryCtxRetain(const void** context, int) { return *context = &MEMORY_BYTES, SUCCESS; }
+Status cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
+Status cuCtxGetCurrent(void** context) { return *context = contexts.empty() ? nullptr : contexts.back(), SUCCESS; }
+Status cuCtxPushCurrent_v2(void* context) { return contexts.push_back(context), SUCCESS; }
+Status cuCtxPopCurrent_v2(void** context) { return contexts.empty() ? INVALID_VALUE : (cuCtxGetCurrent(context), contexts.pop_back(), SUCCESS); }
+
+// A caller counts on the driver's alignment. The backend needs less, which brings its memory right up to the guard.
+Status cuMemAlloc_v2(u8** memory, u64 bytes) { return status(*memory = allocate(bytes, 256), OUT_OF_MEMORY); }
+Status cuMemAllocAsync(u8** memory, u64 bytes, Stream*) { return status(*memory = allocate(bytes, 16), OUT_OF_MEMORY); }
+Status cuMemFreeAsync(void* memory, Stream*) { return status(release(memory)); }
+Status cuMemcpyHtoDAsync_v2(void* to, const void* from, u64 bytes, Stream*) { return std::memcpy(to, from, bytes), SUCCESS; }
+Status cuPointerGetAttributes(u32, int*, u32** values, u64) { return *values[0] = 0, SUCCESS; }
+Status cuMemcpyDtoHAsync_v2(void* to, const void* from, u64 bytes, Stream*) { return std::memcpy(to, from, bytes), SUCCESS; }
+
+Status cuMemcpy2DAsync_v2(const Copy2D* copy, Stream*) {
+    return status(copy_rows(copy->to.start(), copy->to.pitch, copy->from.start(), copy->from.pitch, copy->bytes, copy->rows));
+}
+
+Status cuFuncSetAttribute(Function* function, int attribute, u32 value) {
+    constexpr int MAX_DYNAMIC_SHARED_SIZE_BYTES = 8;
+    if (attribute == MAX_DYNAMIC_SHARED_SIZE_BYTES) function->most_shared_bytes = value;
+    return status(function->most_shared_bytes <= most_shared_bytes());
+}
+
+Status cuLaunchKernelEx(const LaunchConfig* config, const Function* function, char** arguments, void**) {
+    const auto& [grid, block, shared_bytes, stream] = *config;
+    if (contexts.empty() || grid[1] * grid[2] * block[1] * block[2] != 1 || shared_bytes > function->most_shared_bytes) return INVALID_VALUE;
+    return stream->launch({function->entry, grid[0], block[0], 32, shared_bytes, {arguments[0], function->entry->params_bytes}});
+}
+
+Status nvrtcVersion(int* major, int* minor) { return *major = 13, *minor = 0, SUCCESS; }
+Status nvrtcGetNumSupportedArchs(int* count) { return *count = 1, SUCCESS; }
+Status nvrtcGetSupportedArchs(int* capabilities) { return *capabilities = capability(), SUCCESS; }
+Status nvrtcGetPTXSize(const Program*, u64*) { return INVALID_VALUE; }
+Status nvrtcGetPTX(const Program*, char*) { return INVALID_VALUE; }
+
+Status nvrtcCompileProgram(Program* program) {
+    return status(program->compile("cuda.h", "-D__CUDA_ARCH__=" + std::to_string(10 * capability())), COMPILATION_FAILED);
+}
+
+}  // extern "C"

@@ -1,0 +1,93 @@
+// What the parts of the emulator give one another.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "../device/machine.h"
+
+namespace emulator {
+
+// The value of TILEMUL_EMULATOR_<name>, or nothing.
+std::string setting(const std::string& name);
+
+// CUDA and HIP give these the same numbers.
+enum Status { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, COMPILATION_FAILED = 6, INVALID_IMAGE = 200, NOT_FOUND = 500 };
+
+inline Status status(bool succeeded, Status failure = INVALID_VALUE) { return succeeded ? SUCCESS : failure; }
+
+// grid.cpp
+
+constexpr u32 MOST_LANES = 64;
+
+struct Launch {
+    const Entry* entry;
+    u32 blocks, threads, lanes, shared_bytes;
+    std::string params;
+};
+
+// False after a fault, which it prints.
+bool run(const Launch& launch);
+
+// When the whole wave has made this call, `operation` runs once, on every lane's `operands`.
+using WaveOperation = void (*)(void* const* operands, u32 lanes);
+void together(WaveOperation operation, void* operands);
+
+// The shared memory at `address`, once it is known to be aligned and within the block's.
+u8* shared_at(u32 address, u32 bytes);
+
+// device.cpp
+
+constexpr u64 MEMORY_BYTES = 256 << 20;
+
+// Full of garbage, with an unmapped page after it. Null if the device is full.
+u8* allocate(u64 bytes, u64 alignment);
+bool release(void* memory);
+bool is_allocated(const void* address);
+bool copy_rows(void* to, u64 to_pitch, const void* from, u64 from_pitch, u64 bytes, u64 rows);
+
+// Work runs at once, unless its stream is being captured.
+using Work = std::function<bool()>;
+using Graph = std::vector<Work>;
+
+struct Stream {
+    Graph* capture = nullptr;
+
+    bool submit(Work work);
+    bool fill(void* memory, u8 byte, u64 bytes);
+    Status launch(const Launch& launch);
+    bool replay(const Graph& graph);
+};
+
+struct Event {
+    double millis = 0;
+
+    void record();
+};
+
+struct Function {
+    const Entry* entry;
+    // What CUDA allows until it is asked for more.
+    u32 most_shared_bytes = 48 << 10;
+};
+
+void* load_module(const void* image);
+const Entry* find_entry(void* module, const char* name);
+
+// compiler.cpp
+
+struct Program {
+    std::string source, log, image;
+
+    // `prelude` is a header in device/.
+    bool compile(const std::string& prelude, const std::string& macros);
+};
+
+// ptx.cpp
+
+// Replaces each `asm` statement of preprocessed source with calls to the functions of device/cuda.h.
+std::string translate_ptx(const std::string& source);
+
+}  // namespace emulator

@@ -1,0 +1,108 @@
+//! NVRTC's output for each architecture.
+
+use std::sync::LazyLock;
+
+use super::rtc::Rtc;
+use super::{Kernel, check_cases, listing};
+
+static NVRTC: LazyLock<Rtc> = LazyLock::new(|| Rtc::open("libnvrtc.so.13", "nvrtc", "CUBIN"));
+
+/// A kernel's machine code, which has no spills.
+pub struct Sass(String);
+
+impl Sass {
+    pub fn new(kernel: &Kernel, architecture: &str) -> Self {
+        let options = format!("--gpu-architecture={architecture} --std=c++17 --ptxas-options=-v");
+        let (cubin, log) = NVRTC.compile(&kernel.source, &options);
+        let spills: Vec<&str> = log.lines().filter(|line| line.contains("spill stores")).collect();
+        let is_clean = !spills.is_empty() && spills.iter().all(|line| line.contains(", 0 bytes spill stores"));
+        assert!(is_clean, "{} spills for {architecture}: {log}", kernel.name);
+        Self(listing("nvdisasm", "--print-code", &cubin))
+    }
+
+    /// How many instructions start with `opcode`.
+    pub fn count(&self, opcode: &str) -> usize {
+        self.0.matches(&format!(" {opcode}")).count()
+    }
+}
+
+/// What an instruction of the plan compiles to.
+fn opcode(instruction: &str, architecture: &str) -> &'static str {
+    match instruction {
+        "fma.f32" => "FFMA",
+        "m16n8k16.f16" | "m16n8k16.f16.fp8" => "HMMA.16816.F32 ",
+        "m16n8k16.f16.f16" => "HMMA.16816.F16 ",
+        "m16n8k16.bf16" => "HMMA.16816.F32.BF16",
+        "m16n8k32.s8" => "IMMA.16832.S8.S8",
+        "m16n8k32.fp8" if matches!(architecture, "sm_89" | "sm_120a") => "QMMA.16832",
+        "m16n8k32.fp8" => "HMMA.16816",
+        "wgmma.f16" | "wgmma.bf16" => "HGMMA",
+        "wgmma.s8" => "IGMMA",
+        "wgmma.fp8" => "QGMMA",
+        _ => panic!("{instruction} has no opcode here"),
+    }
+}
+
+fn check(device: &str, architecture: &str, case: &str) -> Kernel {
+    let kernel = Kernel::new(device, case);
+    let (sass, instruction) = (Sass::new(&kernel, architecture), kernel.field("instruction"));
+    let needed = match kernel.field("family").as_str() {
+        "" => vec!["LDG.E.128"],
+        "persistent" => vec![opcode(&instruction, architecture), "UTMALDG"],
+        _ => vec![opcode(&instruction, architecture), "LDGSTS.E.BYPASS.LTC128B.128"],
+    };
+    for opcode in needed {
+        assert!(sass.count(opcode) > 0, "{} has no {opcode} for {architecture}", kernel.name);
+    }
+    kernel
+}
+
+fn compiles(index: usize, device: &str, architecture: &str) {
+    check_cases(index, |case| drop(check(device, architecture, case)));
+}
+
+#[test]
+fn sm_80() {
+    compiles(0, "a100", "sm_80");
+}
+
+#[test]
+fn sm_89() {
+    compiles(1, "rtx4090", "sm_89");
+}
+
+#[test]
+fn sm_90a() {
+    compiles(2, "h100", "sm_90a");
+}
+
+#[test]
+fn sm_100a() {
+    compiles(3, "b200", "sm_100a");
+}
+
+/// It has the shared memory and the `mma.sync` of sm_89.
+#[test]
+fn sm_120a() {
+    compiles(4, "rtx4090", "sm_120a");
+}
+
+#[test]
+fn hopper_multiplies_with_wgmma_from_tiles_that_tma_loads() {
+    for case in [
+        "bf16:bf16:4096x4096x4096",
+        "int8:int8:4096x4096x4096",
+        "e4m3-g128:e4m3-128x128:4096x4096x4096",
+        "mxfp8:mxfp8:4096x4096x4096",
+        "bf16:int4-g128:4096x4096x4096",
+        "bf16:int4-g128:64x8192x8192",
+    ] {
+        assert!(check("h100", "sm_90a", case).field("instruction").starts_with("wgmma"), "{case}");
+    }
+}
+
+#[test]
+fn f16_sums_have_their_own_instruction() {
+    let kernel = check("a100", "sm_80", "f16:f16:512x512x512,f16-sums");
+    assert_eq!(kernel.field("instruction"), "m16n8k16.f16.f16");
+}

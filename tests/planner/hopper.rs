@@ -1,0 +1,26 @@
+//! What holds for Hopper's plans over every M.
+
+use std::collections::HashSet;
+
+use tilemul::Hardware;
+
+use crate::plan;
+
+#[test]
+fn one_weight_needs_at_most_16_kernels() {
+    let h100 = Hardware::named("h100").unwrap();
+    // Every M that is planned for on its own.
+    let rows = (1..16).chain((16..1024).step_by(8)).chain((1024..4096).step_by(16)).chain((4096..=8192).step_by(64));
+    for pair in ["bf16:bf16", "bf16:int4-g128", "e4m3-g128:e4m3-128x128"] {
+        for weight in ["4096x4096", "8192x8192", "28672x8192", "7168x2048", "2880x2880", "1536x576"] {
+            let compiled = |m| {
+                let mut plan = plan(&format!("{pair}:{m}x{weight}"), &h100);
+                // The split is a run-time value.
+                plan.remove("split_k");
+                format!("{plan:?}")
+            };
+            let kernels: HashSet<String> = rows.clone().map(compiled).collect();
+            assert!(kernels.len() <= 16, "{pair}:Mx{weight} needs {} kernels: {kernels:#?}", kernels.len());
+        }
+    }
+}

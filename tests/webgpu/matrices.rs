@@ -1,0 +1,19 @@
+//! Cooperative matrices, which `tests/run` supplies an adapter for.
+
+use tilemul::{BackendKind, Device, Format, Result};
+
+#[test]
+#[ignore = "needs cooperative matrices of 8x8"]
+fn each_expert_of_a_prepared_stack_keeps_its_own_range() -> Result<()> {
+    let device = Device::new(BackendKind::WebGpu)?.pinned("instruction", "coop.8x8.f16")?;
+    // Both are far outside f16's range.
+    let sizes = [2_f32.powi(-60), 2_f32.powi(60)];
+    let weights = device.upload(&sizes.map(|size| [size; 5 * 32]).concat(), [2, 5, 32])?;
+    let experts = device.prepare(&device.quantize(&weights, Format::MXFP8)?).run()?;
+    let ones = device.upload(&[tilemul::f16::ONE; 32], [1, 32])?;
+    for (index, size) in sizes.into_iter().enumerate() {
+        let sums = device.matmul(&ones, &experts.slice_batch(index..index + 1)?).output(Format::F32).run()?;
+        assert_eq!(sums.to_vec::<f32>()?, [32.0 * size; 5]);
+    }
+    Ok(())
+}

@@ -1,0 +1,69 @@
+/** All the work happens here, off the page's thread. The page cancels it by ending the worker. */
+
+import { type Adapter, type CheckedCase, Device, init, openCheckpoint, type StoredTensor } from "../../lib/index.js";
+import { type Budget, measureBudget } from "./budget.js";
+import { type TimedCast, timeCast } from "./cast.js";
+import { compare, type Progress, type Request } from "./compare.js";
+
+/** What each job takes, reports as it goes, and gives at last. */
+export interface Jobs {
+  describe: { input: null; progress: never; result: Adapter };
+  listLayers: { input: File; progress: never; result: StoredTensor[] };
+  compare: { input: Request; progress: Progress; result: void };
+  cast: { input: string; progress: never; result: TimedCast };
+  check: { input: null; progress: CheckedCase; result: { wasCutShort: boolean } };
+}
+
+export type Reply = { progress: unknown } | { result: unknown } | { failure: { kind: string; message: string } };
+
+type Handler<Job extends Jobs[keyof Jobs]> = (
+  input: Job["input"],
+  report: (progress: Job["progress"]) => void,
+) => Promise<Job["result"]>;
+
+let device: Device | undefined;
+let budget: Budget | undefined;
+
+async function open(): Promise<Device> {
+  return (device ??= await Device.open());
+}
+
+async function openWithBudget(): Promise<[Device, Budget]> {
+  return [await open(), (budget ??= await measureBudget(await open()))];
+}
+
+function isFloatMatrix({ format, shape }: StoredTensor): boolean {
+  return ["f32", "f16", "bf16"].includes(format) && shape.length === 2 && shape.every((axis) => axis > 1);
+}
+
+const handlers: { [Name in keyof Jobs]: Handler<Jobs[Name]> } = {
+  describe: async () => (await open()).adapter,
+  listLayers: async (file) => (await openCheckpoint(file)).tensors.filter(isFloatMatrix),
+  compare: async (request, report) => compare(...(await openWithBudget()), request, report),
+  cast: async (op) => timeCast(...(await openWithBudget()), op),
+  check: async (_, onCase) => {
+    const [device, { checkSeconds }] = await openWithBudget();
+    const signal = AbortSignal.timeout(1000 * checkSeconds);
+    await device.check({ onCase, signal });
+    // After a lost device the cases are only skipped.
+    await device.synchronize();
+    return { wasCutShort: signal.aborted };
+  },
+};
+
+function reply(message: Reply): void {
+  postMessage(message);
+}
+
+function fail(error: unknown): void {
+  const { kind = "Internal", message = String(error) } = Object(error) as { kind?: string; message?: string };
+  reply({ failure: { kind, message } });
+}
+
+async function run<Name extends keyof Jobs>(name: Name, input: Jobs[Name]["input"]): Promise<void> {
+  await init();
+  reply({ result: await handlers[name](input, (progress) => reply({ progress })) });
+}
+
+addEventListener("message", ({ data }: MessageEvent<Parameters<typeof run>>) => void run(...data).catch(fail));
+addEventListener("unhandledrejection", ({ reason }) => fail(reason));

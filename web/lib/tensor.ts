@@ -1,0 +1,110 @@
+/** Tensors on the GPU. */
+
+import { arrayType, type Values } from "./arrays.js";
+import { count, ensure } from "./error.js";
+import type * as wasm from "./wasm/tilemul.js";
+
+/** `[rows, cols]`, or `[batch, rows, cols]` for a stack of matrices. */
+export type Shape = readonly [number, number] | readonly [number, number, number];
+
+/** The row-major, little-endian arrays of a tensor: the same bytes as in a file, and on every backend. */
+export interface Planes<Bytes = Uint8Array<ArrayBuffer>> {
+  codes: Bytes;
+  scale?: Bytes;
+  zero?: Bytes;
+  offset?: Bytes;
+  tensorScale?: Bytes;
+  /** Only an act-order weight has it. */
+  perm?: Bytes;
+}
+
+/** A tensor of any format in JavaScript's memory. */
+export interface HostTensor<Bytes = Uint8Array<ArrayBuffer>> {
+  format: string;
+  shape: Shape;
+  planes: Planes<Bytes>;
+}
+
+/** @internal */
+export function axesOf(shape: Shape): Uint32Array {
+  const isShape = Array.isArray(shape) && (shape.length === 2 || shape.length === 3);
+  ensure(isShape, `a shape is [rows, cols] or [batch, rows, cols], not ${JSON.stringify(shape)}`);
+  return Uint32Array.from(shape, (axis) => count(axis, "each axis of a shape"));
+}
+
+/** A matrix, or a stack of them, in the GPU's memory. A slice or a transpose shares that memory. */
+export class Tensor {
+  readonly format: string;
+  readonly shape: Shape;
+  /** The storage for each value, scales included. */
+  readonly bitsPerValue: number;
+  #handle: wasm.Tensor | undefined;
+
+  /** @internal */
+  constructor(handle: wasm.Tensor) {
+    this.#handle = handle;
+    this.format = handle.format();
+    this.shape = Object.freeze(handle.shape() as Shape);
+    this.bitsPerValue = handle.bitsPerValue();
+  }
+
+  /** @internal */
+  static handle(tensor: Tensor, what = "the tensor"): wasm.Tensor {
+    ensure(tensor instanceof Tensor, `${what} must be a Tensor`);
+    ensure(tensor.#handle, `${what} was freed`);
+    return tensor.#handle;
+  }
+
+  /** The same memory, with rows and columns swapped. */
+  transpose(): Tensor {
+    return new Tensor(Tensor.handle(this).transpose());
+  }
+
+  /** The rows from `start` up to, but not including, `end`. */
+  sliceRows(start: number, end: number): Tensor {
+    return new Tensor(Tensor.handle(this).sliceRows(count(start, "start"), count(end, "end")));
+  }
+
+  /** Waits, and gives the values row by row, in the format's own array. */
+  async read(): Promise<Values> {
+    const type = arrayType(this.format, "dequantize the tensor, or read its planes");
+    return new type((await this.readPlanes()).planes.codes.buffer);
+  }
+
+  /** Waits, and gives the bytes of a tensor of any format. */
+  async readPlanes(): Promise<HostTensor> {
+    return (await Tensor.handle(this).planes()) as HostTensor;
+  }
+
+  /** Gives up this view. The memory goes with the last of its views, after the work that uses it. */
+  free(): void {
+    this.#handle?.free();
+    this.#handle = undefined;
+  }
+}
+
+/** A weight in the order that its device multiplies fastest. It is only ever a matmul's B. */
+export class Prepared {
+  readonly format: string;
+  readonly shape: Shape;
+  #handle: wasm.Weight | undefined;
+
+  /** @internal */
+  constructor(handle: wasm.Weight, source: Tensor) {
+    this.#handle = handle;
+    this.format = source.format;
+    this.shape = source.shape;
+  }
+
+  /** @internal */
+  static handle(weight: Prepared): wasm.Weight {
+    ensure(weight.#handle, "B was freed");
+    return weight.#handle;
+  }
+
+  /** Frees the memory, after the work that uses it. */
+  free(): void {
+    this.#handle?.free();
+    this.#handle = undefined;
+  }
+}

@@ -1,0 +1,6 @@
+// The test writes example.ts, from docs/browser.md.
+import { values } from "./example.js";
+
+new Worker(new URL("worker.ts", import.meta.url), { type: "module" }).onmessage = ({ data }) => {
+  document.querySelector("output")?.append(`${values} in the page, ${data} in a Worker`);
+};

@@ -1,0 +1,3 @@
+import { values } from "./example.js";
+
+postMessage(values);

@@ -1,0 +1,54 @@
+/** Safetensors files without the library, and the native command to compare with. */
+
+import { execFileSync } from "node:child_process";
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import { after } from "node:test";
+import { fileURLToPath } from "node:url";
+
+const COMMAND = process.env.TILEMUL ?? fileURLToPath(new URL("../../target/debug/tilemul", import.meta.url));
+
+const folder = fs.mkdtempSync(path.join(os.tmpdir(), "tilemul-web-"));
+after(() => fs.rmSync(folder, { recursive: true }));
+
+export function scratch(name) {
+  return path.join(folder, name);
+}
+
+/** Each tensor has a `dtype`, a `shape`, and either `values` or the size of a `hole` that takes no disk space. */
+export function writeSafetensors(name, tensors) {
+  const header = {};
+  let end = 0;
+  for (const [key, { dtype, shape, values, hole }] of Object.entries(tensors)) {
+    header[key] = { dtype, shape, data_offsets: [end, (end += hole ?? values.byteLength)] };
+  }
+  const json = Buffer.from(JSON.stringify(header));
+  const start = Buffer.concat([Buffer.from(BigUint64Array.of(BigInt(json.length)).buffer), json]);
+  const file = fs.openSync(scratch(name), "w");
+  fs.writeSync(file, start);
+  fs.ftruncateSync(file, start.length + end);
+  for (const [key, { values }] of Object.entries(tensors)) {
+    if (values) fs.writeSync(file, values, 0, values.byteLength, start.length + header[key].data_offsets[0]);
+  }
+  fs.closeSync(file);
+  return scratch(name);
+}
+
+/** The bytes of each tensor. */
+export function readSafetensors(file) {
+  const bytes = fs.readFileSync(file);
+  const start = 8 + Number(bytes.readBigUInt64LE());
+  const records = Object.entries(JSON.parse(bytes.subarray(8, start))).filter(([name]) => name !== "__metadata__");
+  const bytesOf = ({ data_offsets }) => new Uint8Array(bytes.subarray(start).subarray(...data_offsets));
+  return Object.fromEntries(records.map(([name, record]) => [name, bytesOf(record)]));
+}
+
+let outputs = 0;
+
+/** Runs a command on the CPU backend, and gives the path of the file that it wrote. */
+export function native(...words) {
+  const output = scratch(`native-${outputs++}.safetensors`);
+  execFileSync(COMMAND, [...words, "--output", output, "--backend", "cpu"], { stdio: "pipe" });
+  return output;
+}

@@ -1,0 +1,221 @@
+/** The module, called as a user's page would. */
+
+import assert from "node:assert/strict";
+import fs from "node:fs";
+import { afterEach, test } from "node:test";
+import { normalValues } from "../dist/demo/work/data.js";
+import { DIST, serve, visit } from "./browser.js";
+import { native, readSafetensors, writeSafetensors } from "./files.js";
+
+const page = await visit(await serve(DIST), (context) =>
+  context.route(/\/$/, (route) => route.fulfill({ contentType: "text/html", body: '<link rel="icon" href="data:,">' })),
+);
+afterEach(page.assertQuiet);
+
+await page.evaluate(async () => {
+  globalThis.tilemul = await import("/lib/index.js");
+  globalThis.beforeInit = await tilemul.Device.open().catch((error) => error.message);
+  await tilemul.init();
+  globalThis.device = await tilemul.Device.open();
+  globalThis.matrix = (...rows) => device.upload(Float32Array.from(rows.flat()), [rows.length, rows[0].length]);
+});
+
+/** Ragged against every block, with a zero row, a subnormal, a huge value, an Inf and a NaN. */
+const shape = [37, 203];
+const values = normalValues(37 * 203, 9).fill(0, 0, 203);
+Object.assign(values, { 300: 1e-40, 500: 3e38, 700: -Infinity, 1000: NaN, 1300: -0 });
+
+/** A tensor's planes in a file, under the names that the module gives them. */
+function planesOf(stored, name) {
+  const suffixes = { codes: "", scale: ".scale", zero: ".zero", offset: ".offset", tensorScale: ".tensor_scale" };
+  const planes = Object.entries(suffixes).map(([plane, suffix]) => [plane, stored[name + suffix]]);
+  return Object.fromEntries(planes.filter(([, bytes]) => bytes));
+}
+
+for (const format of ["f16", "int8-row", "int4-g128", "int4-g32-zp", "e4m3-128x128", "mxfp8", "mxfp4", "nvfp4"]) {
+  test(`${format} has the native library's bytes, when quantized here and when read from its file`, async () => {
+    const input = writeSafetensors("weights.safetensors", { w: { dtype: "F32", shape, values } });
+    const output = native("quantize", input, "--format", format);
+    const [quantized, read] = await page.evaluate(
+      async ({ values, shape, format, file }) => [
+        await device.quantize(device.upload(values, shape), format).readPlanes(),
+        await (await tilemul.openCheckpoint(new Blob([file]))).read("w"),
+      ],
+      { values, shape, format, file: new Uint8Array(fs.readFileSync(output)) },
+    );
+    const expected = { format, shape, planes: planesOf(readSafetensors(output), "w") };
+    assert.deepEqual(quantized, expected);
+    assert.deepEqual(read, expected);
+  });
+}
+
+test("a fused cast has the native library's bytes, in new tensors and in old ones", async () => {
+  const bits = Uint16Array.from(new Uint32Array(values.buffer), (word) => word >>> 16);
+  const input = writeSafetensors("input.safetensors", { x: { dtype: "BF16", shape, values: bits } });
+  const stored = readSafetensors(native("cast", input, "--op", "gelu", "--axes", "both", "--rule", "floor", "--amax"));
+  const [fresh, reused] = await page.evaluate(
+    async ({ bits, shape }) => {
+      const [x, options] = [
+        device.upload(bits, shape, "bf16"),
+        { op: "gelu", axes: "both", rule: "floor", amax: true },
+      ];
+      const into = device.cast(device.zeros(shape, "bf16"), options);
+      const read = ({ row, col, amax }) => Promise.all([row, col, amax].map((tensor) => tensor.readPlanes()));
+      return [await read(device.cast(x, options)), await read(device.cast(x, { ...options, into }))];
+    },
+    { bits, shape },
+  );
+  const expected = ["row", "col", "amax"].map((name) => planesOf(stored, name));
+  assert.deepEqual(
+    fresh.map(({ planes }) => planes),
+    expected,
+  );
+  assert.deepEqual(reused, fresh);
+});
+
+test("a cast takes a gradient, interleaved columns, a limit and an alpha", async () => {
+  const [backward, dbias, clamped] = await page.evaluate(async () => {
+    const options = { format: "f32", interleaved: true };
+    const [x, grad] = [matrix([2, 3, -1, 5], [1, 4, 6, 7]), matrix([10, 20], [30, 40])];
+    const backward = device.cast(x, { ...options, op: "dreglu", grad, dbias: true });
+    const clamped = device.cast(matrix([9, 9]), { ...options, op: "cswiglu", limit: 2, alpha: 0.5 });
+    return Promise.all([backward.row.read(), backward.dbias.read(), clamped.row.read()]);
+  });
+  assert.deepEqual([...backward], [30, 20, 0, 0, 120, 30, 280, 240]);
+  assert.deepEqual([...dbias], [150, 50, 280, 240]);
+  assert.ok(Math.abs(clamped[0] - 6 / (1 + Math.exp(-1))) < 1e-4, String(clamped));
+});
+
+test("matmuls chain on the GPU, with each option", async () => {
+  const results = await page.evaluate(async () => {
+    const [a, b] = [matrix([1, 2, 3], [4, 5, 6]), matrix([1, 0, -1], [2, 4, 6])];
+    const packed = device.quantize(b, "mxfp4");
+    const prepared = device.prepare(packed, { activations: "f32" });
+    packed.free();
+    const product = device.matmul(a, prepared);
+    const into = matrix([1, 1], [1, 1]);
+    device.matmul(a, b, { alpha: 2, bias: matrix([0, 100]), add: into, activation: "relu", into });
+    const stack = device.upload(Int8Array.of(1, 2, 3, 4), [2, 1, 2], "int8");
+    const tensors = [product, into, device.matmul(product, a.transpose()), device.matmul(stack, stack)];
+    tensors.push(device.matmul(a.sliceRows(1, 2), b, { output: "bf16" }));
+    return Promise.all(tensors.map(async (tensor) => [tensor.format, tensor.shape, await tensor.read()]));
+  });
+  assert.deepEqual(results, [
+    ["f32", [2, 2], Float32Array.of(-2, 28, -2, 64)],
+    ["f32", [2, 2], Float32Array.of(0, 157, 0, 229)],
+    ["f32", [2, 3], Float32Array.of(110, 136, 162, 254, 316, 378)],
+    ["i32", [2, 1, 1], Int32Array.of(5, 25)],
+    ["bf16", [1, 2], Uint16Array.of(0xc000, 0x4280)],
+  ]);
+});
+
+test("memory is given back with a tensor's last view, and a read in flight survives that", async () => {
+  const [destroyedAfter, read] = await page.evaluate(async () => {
+    const { destroy } = GPUBuffer.prototype;
+    let destroyed = 0;
+    GPUBuffer.prototype.destroy = function () {
+      destroyed += this.size;
+      destroy.call(this);
+    };
+    const whole = device.zeros([512, 512]);
+    const destroyedAfter = [whole.sliceRows(0, 1), whole, whole].map((view) => (view.free(), destroyed));
+    GPUBuffer.prototype.destroy = destroy;
+    const tensor = matrix([7, 8]);
+    const reading = tensor.read();
+    tensor.free();
+    return [destroyedAfter, await reading];
+  });
+  assert.deepEqual(destroyedAfter, [0, 2 ** 20, 2 ** 20]);
+  assert.deepEqual(read, Float32Array.of(7, 8));
+});
+
+test("weights that another tool has quantized are read still packed", async () => {
+  const data = (name) => new URL(`../../tests/data/imports/${name}`, import.meta.url);
+  const expected = readSafetensors(data("fp8-block.expected.safetensors"));
+  const [name] = Object.keys(expected).filter((name) => name.endsWith("proj.weight"));
+  const file = new Uint8Array(fs.readFileSync(data("fp8-block/model.safetensors")));
+  const [format, restored] = await page.evaluate(
+    async ({ file, config, name }) => {
+      const weight = await (await tilemul.openCheckpoint(new Blob([file]), { config })).read(name);
+      return [weight.format, await device.dequantize(device.uploadPlanes(weight)).read()];
+    },
+    { file, config: fs.readFileSync(data("fp8-block/config.json"), "utf8"), name },
+  );
+  assert.equal(format, "e4m3-128x128");
+  assert.deepEqual(restored, new Float32Array(expected[name].buffer));
+});
+
+test("a file lists its tensors, and gives the top rows of a matrix", async () => {
+  const path = writeSafetensors("mixed.safetensors", {
+    steps: { dtype: "I64", shape: [1], values: BigInt64Array.of(3n) },
+    w: { dtype: "I8", shape: [3, 2], values: Int8Array.of(1, 2, 3, 4, 5, 6) },
+  });
+  const [tensors, top, ...refusals] = await page.evaluate(
+    async (bytes) => {
+      const file = await tilemul.openCheckpoint(new Blob([bytes]));
+      const reads = [["w", { rows: 2 }], ["w", { rows: 4 }], ["steps"], ["x"]].map((words) => file.read(...words));
+      return [file.tensors, ...(await Promise.all(reads.map((read) => read.catch((error) => error.message))))];
+    },
+    new Uint8Array(fs.readFileSync(path)),
+  );
+  assert.deepEqual(tensors, [
+    { name: "steps", format: "I64", shape: [1] },
+    { name: "w", format: "int8", shape: [3, 2] },
+  ]);
+  assert.deepEqual(top, { format: "int8", shape: [2, 2], planes: { codes: Uint8Array.of(1, 2, 3, 4) } });
+  assert.deepEqual(refusals, [
+    "w has 3 rows, not 4",
+    "steps is I64 [1], which no format describes",
+    'there is no tensor named "x"',
+  ]);
+});
+
+test("bad input throws an Error with a kind and the values, and the device goes on", async () => {
+  const calls = [
+    [() => device.matmul(device.zeros([1, 576]), device.zeros([1, 512])), /A has K = 576 but B has K = 512/],
+    [() => device.quantize(matrix([1]), "int3"), /int3/],
+    [() => device.quantize(matrix([1])), /the format must be a string/],
+    [() => device.upload(new Float32Array(5), [2, 3]), /needs 24 bytes .* not 20/],
+    [() => device.upload(new Float64Array(1), [1, 1]), /Float32Array, not a Float64Array/],
+    [() => device.uploadPlanes({ format: "mxfp8", shape: [1, 1], planes: { codes: new Uint8Array(1) } }), /"scale"/],
+    [() => device.uploadPlanes(), /format, shape, planes/],
+    [() => device.zeros([-1, 2]), /whole number .* not -1/],
+    [() => device.zeros([2 ** 30, 2 ** 30]), /./, "OutOfMemory"],
+    [() => device.matmul(matrix([1]), matrix([1]), { bais: matrix([1]) }), /"bais" is not one of/],
+    [() => device.matmul(matrix([1]), [1]), /B must be a Tensor/],
+    [() => device.dequantize(((tensor) => (tensor.free(), tensor))(matrix([1]))), /was freed/],
+    [async () => (await tilemul.Device.open()).quantize(matrix([1]), "f16"), /another device/],
+    [() => device.quantize(matrix([1]), "mxfp8").read(), /dequantize the tensor/],
+    [() => device.cast(matrix([1]), { op: "gleu" }), /gleu/],
+    [() => device.cast(matrix([1]), { op: "dgelu" }), /needs a grad/],
+    [() => tilemul.openCheckpoint("model.safetensors"), /File or a Blob/],
+    [() => tilemul.openCheckpoint(new Blob([])), /empty/, "InvalidFile"],
+    [() => tilemul.openCheckpoint(new Blob(["version https://git-lfs.github.com/spec/v1\n"])), /LFS/, "InvalidFile"],
+  ];
+  for (const [call, message, kind = "InvalidInput"] of calls) {
+    const describe = (error) => ({ isError: error instanceof Error, kind: error.kind, message: error.message });
+    const thrown = await page.evaluate(`Promise.resolve().then(${call}).then(() => ({}), ${describe})`);
+    assert.match(String(thrown.message), message, `${call}: ${thrown.message}`);
+    assert.deepEqual([thrown.isError, thrown.kind], [true, kind], `${call}: ${thrown.message}`);
+  }
+  assert.match(await page.evaluate(() => beforeInit), /await init\(\) first/);
+  assert.deepEqual(await page.evaluate(() => device.matmul(matrix([2]), matrix([3])).read()), Float32Array.of(6));
+});
+
+// All of the sample takes a software adapter over ten minutes. Its groups take turns, so this has some of each.
+test(
+  "40 cases of the conformance sample pass",
+  { skip: !process.env.TILEMUL_FULL && "only in a full run" },
+  async () => {
+    const cases = await page.evaluate(() => {
+      const stop = new AbortController();
+      let left = 40;
+      return device.check({ signal: stop.signal, onCase: () => --left === 0 && stop.abort() });
+    });
+    assert.deepEqual(
+      cases.filter(({ verdict }) => verdict !== "passed"),
+      [],
+    );
+    assert.equal(cases.length, 40);
+  },
+);
