@@ -5,13 +5,13 @@
 //! A call that waits has an `_async` form. In a browser use only those: the others, [`Device::best`] and
 //! [`Device::new`] among them, can't wait there, and panic or hang.
 // A build with fewer backends leaves some shared code unused. The default build finds what is really dead.
-#![cfg_attr(not(all(feature = "webgpu", feature = "cuda")), allow(unused))]
+#![cfg_attr(not(all(feature = "webgpu", feature = "cuda")), allow(dead_code, unused_imports, unused_variables))]
 
 mod backend;
 mod cache;
 #[cfg(not(target_family = "wasm"))]
 mod case;
-mod checkpoint;
+pub mod checkpoint;
 mod conformance;
 mod device;
 mod error;
@@ -32,7 +32,7 @@ struct Manual;
 pub use backend::BackendKind;
 #[cfg(not(target_family = "wasm"))]
 pub use checkpoint::CheckpointWriter;
-pub use checkpoint::{Checkpoint, Header, Parsed, RawTensor, TensorInfo};
+pub use checkpoint::{Checkpoint, TensorInfo};
 pub use device::{Device, DeviceOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use format::{Activation, Axes, Block, Element, Format, Op, Plane, Scalar, ScaleRule, Shape};

@@ -76,7 +76,8 @@ enum Command {
 
 fn open(model: &std::path::Path) -> tilemul::Result<Checkpoint<'static>> {
     let mut announced = String::new();
-    Checkpoint::open_or_download(model, |file, _, _| {
+    Checkpoint::open_or_download(model, |progress| {
+        let file = progress.file();
         if announced != file {
             eprintln!("downloading {file}");
             announced = file.into();

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::header::Header;
-use super::raw::{Data, RawTensor};
 use super::settings::{self, Settings};
+use super::stored::{Data, StoredTensor};
 use super::{Checkpoint, cannot};
 use crate::Result;
 use crate::error::{ensure, error};
@@ -215,7 +215,7 @@ impl Checkpoint<'static> {
             let mut tensors = Vec::new();
             for tensor in header.tensors.iter().filter(|tensor| counts(&tensor.name)) {
                 let data = Data::Mapped(file.clone(), tensor.range.start as usize..tensor.range.end as usize);
-                tensors.push(RawTensor::checked(&tensor.name, tensor.storage, &tensor.dims, data)?);
+                tensors.push(StoredTensor::checked(&tensor.name, tensor.storage, &tensor.dims, data)?);
                 seen.insert(tensor.name.clone());
             }
             let (ours, theirs) = header.apply_manifest(tensors).map_err(in_file)?;

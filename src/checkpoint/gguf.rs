@@ -3,7 +3,7 @@
 use safetensors::Dtype;
 
 use super::header::{Header, LONGEST_HEADER, Located, Parsed};
-use super::raw::Storage;
+use super::stored::Storage;
 use crate::error::error;
 use crate::{Error, Result};
 

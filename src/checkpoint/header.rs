@@ -8,8 +8,8 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 
 use super::import::{self, Entry};
 use super::manifest::Manifest;
-use super::raw::{Data, RawTensor, Storage};
 use super::settings::Settings;
+use super::stored::{Data, Storage, StoredTensor};
 use super::{Checkpoint, TensorInfo, gguf};
 use crate::Result;
 use crate::error::{ensure, error};
@@ -29,7 +29,7 @@ pub(super) struct Located {
 /// The header of a safetensors or GGUF file, for a program that fetches byte ranges, as a browser does.
 ///
 /// ```
-/// use tilemul::{Header, Parsed};
+/// use tilemul::checkpoint::{Header, Parsed};
 /// # let json = br#"{"w":{"dtype":"I8","shape":[1,2],"data_offsets":[0,2]}}"#;
 /// # let file = [&(json.len() as u64).to_le_bytes()[..], json, &[3, 4]].concat();
 /// # let (size, fetch) = (file.len() as u64, |range: std::ops::Range<u64>| &file[range.start as usize..range.end as usize]);
@@ -52,7 +52,7 @@ pub struct Header {
     manifest: Option<Manifest>,
 }
 
-/// The outcome of [`Header::parse`].
+/// The outcome of [`Header::parse`]. It is closed on purpose: a caller has to handle each, so none will be added.
 #[derive(Clone, Debug)]
 pub enum Parsed {
     /// The whole header was there.
@@ -166,19 +166,19 @@ impl Header {
         config: Option<&str>,
     ) -> Result<Checkpoint<'a>> {
         let by_name: HashMap<_, _> = self.tensors.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect();
-        let raw = |(name, bytes): (&str, Bytes)| {
+        let stored = |(name, bytes): (&str, Bytes)| {
             let found = by_name.get(name).ok_or_else(|| error!(InvalidInput, "there is no tensor named {name:?}"))?;
-            RawTensor::checked(name, found.storage, &found.dims, Data::Memory(bytes.into()))
+            StoredTensor::checked(name, found.storage, &found.dims, Data::Memory(bytes.into()))
         };
-        let (entries, foreign) = self.apply_manifest(fetched.into_iter().map(raw).collect::<Result<_>>()?)?;
+        let (entries, foreign) = self.apply_manifest(fetched.into_iter().map(stored).collect::<Result<_>>()?)?;
         Checkpoint::new(entries, foreign, || Settings::from_config(config))
     }
 
     /// Our own file gives entries. Any other gives its tensors back, for the importers.
     pub(super) fn apply_manifest<'a>(
         &self,
-        tensors: Vec<RawTensor<'a>>,
-    ) -> Result<(Vec<Entry<'a>>, Vec<RawTensor<'a>>)> {
+        tensors: Vec<StoredTensor<'a>>,
+    ) -> Result<(Vec<Entry<'a>>, Vec<StoredTensor<'a>>)> {
         match &self.manifest {
             Some(manifest) => Ok((manifest.entries(tensors)?, Vec::new())),
             None => Ok((Vec::new(), tensors)),

@@ -19,6 +19,31 @@ use crate::{Error, ErrorKind, Result};
 /// A download that breaks off is taken up again this many times.
 const RETRIES: usize = 3;
 
+/// How far [`Checkpoint::open_or_download`] is with one file.
+#[derive(Clone, Copy, Debug)]
+pub struct DownloadProgress<'a> {
+    file: &'a str,
+    received: u64,
+    size: Option<u64>,
+}
+
+impl<'a> DownloadProgress<'a> {
+    /// The file's name in its repository.
+    pub fn file(&self) -> &'a str {
+        self.file
+    }
+
+    /// Its bytes so far, with those of an earlier download that broke off.
+    pub fn received(&self) -> u64 {
+        self.received
+    }
+
+    /// Its size in bytes, if the hub has told it.
+    pub fn size(&self) -> Option<u64> {
+        self.size
+    }
+}
+
 /// `OWNER/NAME[@REVISION][/FILE.gguf]`.
 struct ModelId<'a> {
     owner: &'a str,
@@ -144,7 +169,7 @@ impl<'a> Repository<'a> {
     }
 
     /// The folder of the wanted revision, downloaded or, when the hub is out of reach, as it was last seen.
-    fn fetch(&self, progress: &mut dyn FnMut(&str, u64, u64)) -> Result<PathBuf> {
+    fn fetch(&self, progress: &mut dyn FnMut(DownloadProgress)) -> Result<PathBuf> {
         let reference = self.cache.join("refs").join(self.id.revision);
         let Listing { sha, siblings } = match self.listing() {
             Err(error) if error.kind() == ErrorKind::Unavailable => {
@@ -169,7 +194,7 @@ impl<'a> Repository<'a> {
         Ok(self.snapshot(&sha))
     }
 
-    fn download(&self, commit: &str, name: &str, progress: &mut dyn FnMut(&str, u64, u64)) -> Result<PathBuf> {
+    fn download(&self, commit: &str, name: &str, progress: &mut dyn FnMut(DownloadProgress)) -> Result<PathBuf> {
         let (folder, blobs) = (self.snapshot(commit), self.cache.join("blobs"));
         let (path, partial) = (folder.join(name), blobs.join(format!("{commit}-{name}.incomplete")));
         if path.exists() {
@@ -186,7 +211,8 @@ impl<'a> Repository<'a> {
         let escaped = name.replace('%', "%25").replace(' ', "%20").replace('#', "%23").replace('?', "%3F");
         let source = format!("{}/{}/resolve/{commit}/{escaped}", self.id.owner, self.id.name);
         for retries_left in (0..=RETRIES).rev() {
-            match self.resume(&source, &mut file, &partial, &mut |done, total| progress(name, done, total)) {
+            let mut report = |received, size| progress(DownloadProgress { file: name, received, size });
+            match self.resume(&source, &mut file, &partial, &mut report) {
                 Ok(()) => break,
                 Err(error) if error.kind() == ErrorKind::Unavailable && retries_left > 0 => {}
                 Err(error) => return Err(error),
@@ -197,18 +223,25 @@ impl<'a> Repository<'a> {
     }
 
     /// Appends what `file`, at `path`, still lacks.
-    fn resume(&self, source: &str, file: &mut File, path: &Path, progress: &mut dyn FnMut(u64, u64)) -> Result<()> {
+    fn resume(
+        &self,
+        source: &str,
+        file: &mut File,
+        path: &Path,
+        progress: &mut dyn FnMut(u64, Option<u64>),
+    ) -> Result<()> {
         let mut done = file.metadata().map_err(cannot("read", path))?.len();
         let response = self.get(source, done)?;
         if response.status() != StatusCode::PARTIAL_CONTENT && done > 0 {
             File::create(path).map_err(cannot("write", path))?;
             done = 0;
         }
-        let total = response.body().content_length().map_or(0, |rest| done.saturating_add(rest));
+        let total = response.body().content_length().map(|rest| done.saturating_add(rest));
         let (mut body, mut buffer) = (response.into_body().into_reader(), vec![0; 1 << 18]);
         loop {
             let count = body.read(&mut buffer).map_err(|cause| error!(Unavailable, "{source} broke off: {cause}"))?;
             if count == 0 {
+                let total = total.unwrap_or(done);
                 ensure!(done >= total, Unavailable, "{source} broke off after {done} of {total} bytes");
                 return Ok(());
             }
@@ -222,10 +255,10 @@ impl<'a> Repository<'a> {
 impl Checkpoint<'static> {
     /// Opens `model` if it is a path that exists, and otherwise downloads it from the Hugging Face hub.
     ///
-    /// A hub id is `OWNER/NAME[@REVISION][/FILE.gguf]`. `progress` gets a file's name, its bytes so far, and its size
-    /// or 0. `HF_ENDPOINT`, `HF_TOKEN`, `HF_HOME`, `HF_HUB_CACHE` and `HF_HUB_OFFLINE` are honoured. This is the only
-    /// call in the library that uses the network.
-    pub fn open_or_download(model: impl AsRef<Path>, mut progress: impl FnMut(&str, u64, u64)) -> Result<Self> {
+    /// A hub id is `OWNER/NAME[@REVISION][/FILE.gguf]`. `progress` is called as each file's bytes arrive.
+    /// `HF_ENDPOINT`, `HF_TOKEN`, `HF_HOME`, `HF_HUB_CACHE` and `HF_HUB_OFFLINE` are honoured. This is the only call in
+    /// the library that uses the network.
+    pub fn open_or_download(model: impl AsRef<Path>, mut progress: impl FnMut(DownloadProgress)) -> Result<Self> {
         let path = model.as_ref();
         let Some(id) = path.to_str().filter(|_| !path.exists()).and_then(ModelId::parse) else {
             return Self::open(path);

@@ -1,6 +1,6 @@
 //! What a tensor of a checkpoint is, without its data.
 
-use super::raw::Storage;
+use super::stored::Storage;
 use crate::error::{ensure, error};
 use crate::format::swizzle::Swizzle;
 use crate::{Element, Format, HostTensor, Plane, Result, Shape};
@@ -105,8 +105,8 @@ impl TensorInfo {
         }
     }
 
-    /// Whether its columns are stored in another order, which a [`Plane::Perm`] gives.
-    pub fn is_permuted(&self) -> bool {
+    /// Whether it is an act-order weight: its columns are stored in another order, which a [`Plane::Perm`] gives.
+    pub fn is_act_order(&self) -> bool {
         matches!(self.contents, Contents::Matrix { permuted: true, .. })
     }
 

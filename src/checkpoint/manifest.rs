@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::header::Located;
 use super::import::Entry;
 use super::info::{FilePlane, TensorInfo};
-use super::raw::RawTensor;
+use super::stored::StoredTensor;
 use crate::error::{ensure, error};
 use crate::{Format, Plane, Result};
 
@@ -91,7 +91,7 @@ impl Manifest {
     }
 
     /// Gathers `tensors`, which may be only some of the file's, into entries.
-    pub fn entries<'a>(&self, tensors: Vec<RawTensor<'a>>) -> Result<Vec<Entry<'a>>> {
+    pub fn entries<'a>(&self, tensors: Vec<StoredTensor<'a>>) -> Result<Vec<Entry<'a>>> {
         let holders = self.holders();
         let (planes, others): (Vec<_>, Vec<_>) = tensors.into_iter().partition(|tensor| holders.contains(&tensor.name));
         let planes: BTreeMap<_, _> = planes.iter().map(|tensor| (&tensor.name, tensor)).collect();
@@ -134,7 +134,7 @@ impl Description {
         }
     }
 
-    fn entry<'a>(&self, name: &str, stored: &BTreeMap<&String, &RawTensor<'a>>) -> Result<Entry<'a>> {
+    fn entry<'a>(&self, name: &str, stored: &BTreeMap<&String, &StoredTensor<'a>>) -> Result<Entry<'a>> {
         let info = self.info(name)?;
         let needed = info.file_planes();
         if let Some(key) = self.planes.keys().find(|key| needed.iter().all(|known| plane_key(known.plane) != *key)) {

@@ -1,4 +1,6 @@
 //! Safetensors and GGUF, in and out.
+//!
+//! Most programs need only [`Checkpoint`]. [`Header`] and [`StoredTensor`] serve those that fetch the bytes themselves.
 
 #[cfg(not(target_family = "wasm"))]
 mod folder;
@@ -9,8 +11,8 @@ mod hub;
 mod import;
 mod info;
 mod manifest;
-mod raw;
 mod settings;
+mod stored;
 #[cfg(not(target_family = "wasm"))]
 mod writer;
 
@@ -20,8 +22,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use header::{Header, Parsed};
+#[cfg(all(feature = "hub", not(target_family = "wasm")))]
+pub use hub::DownloadProgress;
 pub use info::TensorInfo;
-pub use raw::RawTensor;
+pub use stored::StoredTensor;
 #[cfg(not(target_family = "wasm"))]
 pub use writer::CheckpointWriter;
 
@@ -55,16 +59,16 @@ impl<'a> Checkpoint<'a> {
     /// its quantization settings.
     ///
     /// ```
-    /// use tilemul::{Checkpoint, RawTensor};
+    /// use tilemul::{Checkpoint, checkpoint::StoredTensor};
     /// let tensors = [
-    ///     RawTensor::new("up.weight", "I8", &[1, 4], &[1u8, 2, 3, 4])?,
-    ///     RawTensor::new("up.weight_scale", "F32", &[1, 1], 0.5f32.to_le_bytes().to_vec())?,
+    ///     StoredTensor::new("up.weight", "I8", &[1, 4], &[1u8, 2, 3, 4])?,
+    ///     StoredTensor::new("up.weight_scale", "F32", &[1, 1], 0.5f32.to_le_bytes().to_vec())?,
     /// ];
     /// let model = Checkpoint::from_tensors(tensors, None)?;
     /// assert_eq!(model.read("up.weight")?.format().to_string(), "int8-tensor");
     /// # Ok::<(), tilemul::Error>(())
     /// ```
-    pub fn from_tensors(tensors: impl IntoIterator<Item = RawTensor<'a>>, config: Option<&str>) -> Result<Self> {
+    pub fn from_tensors(tensors: impl IntoIterator<Item = StoredTensor<'a>>, config: Option<&str>) -> Result<Self> {
         Self::new(Vec::new(), tensors.into_iter().collect(), || Settings::from_config(config))
     }
 
@@ -78,7 +82,7 @@ impl<'a> Checkpoint<'a> {
     /// `entries` are those that a manifest describes. The settings are read only if `foreign` needs them.
     fn new(
         mut entries: Vec<Entry<'a>>,
-        foreign: Vec<RawTensor<'a>>,
+        foreign: Vec<StoredTensor<'a>>,
         settings: impl FnOnce() -> Result<Settings>,
     ) -> Result<Self> {
         let mut by_name = BTreeMap::new();

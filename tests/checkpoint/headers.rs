@@ -7,7 +7,8 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 use serde_json::Value;
-use tilemul::{Checkpoint, Header, Parsed, Result};
+use tilemul::checkpoint::{Header, Parsed};
+use tilemul::{Checkpoint, Result};
 
 use crate::support::{data, samples};
 

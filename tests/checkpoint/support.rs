@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::Value;
-use tilemul::{BackendKind, Checkpoint, Device, Format, RawTensor, Result};
+use tilemul::checkpoint::StoredTensor;
+use tilemul::{BackendKind, Checkpoint, Device, Format, Result};
 
 pub fn data(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name)
@@ -77,7 +78,7 @@ impl Sample {
         let raw = self
             .tensors
             .iter()
-            .map(|each| RawTensor::new(&each.name, &format!("{:?}", each.dtype), &each.dims, &each.bytes));
+            .map(|each| StoredTensor::new(&each.name, &format!("{:?}", each.dtype), &each.dims, &each.bytes));
         Checkpoint::from_tensors(raw.collect::<Result<Vec<_>>>()?, Some(&self.settings.to_string()))
     }
 }

@@ -1,21 +1,22 @@
 //! A file's header, and one tensor from the byte ranges that lib/ has read for it.
 
 use js_sys::{Object, Uint8Array};
-use tilemul::{Parsed, TensorInfo};
+use tilemul::TensorInfo;
+use tilemul::checkpoint::{self, Parsed};
 use wasm_bindgen::prelude::*;
 
 use crate::tensor::{copy_in, copy_out};
 use crate::{Result, numbers, object};
 
 #[wasm_bindgen]
-pub struct Header(tilemul::Header);
+pub struct Header(checkpoint::Header);
 
 #[wasm_bindgen]
 impl Header {
     /// The header, or how many bytes from the start of the file it needs.
     #[wasm_bindgen(unchecked_return_type = "Header | number")]
     pub fn parse(start: &Uint8Array, file_size: f64) -> Result<JsValue> {
-        Ok(match tilemul::Header::parse(&copy_in(start)?, file_size as u64)? {
+        Ok(match checkpoint::Header::parse(&copy_in(start)?, file_size as u64)? {
             Parsed::Complete(header) => Self(header).into(),
             Parsed::Needs(bytes) => (bytes as f64).into(),
         })

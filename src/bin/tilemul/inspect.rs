@@ -35,7 +35,7 @@ pub fn run(args: Args) -> Outcome {
                 "name": info.name(),
                 "shape": info.dims(),
                 "format": info.type_name(),
-                "act_order": info.is_permuted(),
+                "act_order": info.is_act_order(),
                 "bits_per_weight": bits_per_weight(info.bytes(), info.count()),
                 "bytes": info.bytes(),
             })
@@ -44,7 +44,7 @@ pub fn run(args: Args) -> Outcome {
     }
     let mut table = Table::new(["tensor", "shape", "format", "bits/weight", "size"]);
     for info in model.tensors() {
-        let format = info.type_name() + if info.is_permuted() { ", act-order" } else { "" };
+        let format = info.type_name() + if info.is_act_order() { ", act-order" } else { "" };
         let cells = [printable(info.name()), format!("{:?}", info.dims()), format];
         table.row(cells.into_iter().chain(size_cells(info.bytes(), info.count())));
     }

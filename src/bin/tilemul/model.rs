@@ -42,12 +42,12 @@ pub fn printable(name: &str) -> String {
 #[cfg(feature = "hub")]
 pub fn open(model: &Path) -> tilemul::Result<Checkpoint<'static>> {
     let mut bar = None;
-    Checkpoint::open_or_download(model, |file, done, total| {
+    Checkpoint::open_or_download(model, |download| {
         let bar =
-            bar.get_or_insert_with(|| progress_bar(total, "{bar:30} {decimal_bytes}/{decimal_total_bytes} {wide_msg}"));
-        bar.set_message(format!("downloading {}", printable(file)));
-        bar.set_length(total.max(done));
-        bar.set_position(done);
+            bar.get_or_insert_with(|| progress_bar(0, "{bar:30} {decimal_bytes}/{decimal_total_bytes} {wide_msg}"));
+        bar.set_message(format!("downloading {}", printable(download.file())));
+        bar.set_length(download.size().unwrap_or(download.received()));
+        bar.set_position(download.received());
     })
 }
 

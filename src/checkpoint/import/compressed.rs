@@ -5,8 +5,8 @@ use safetensors::Dtype;
 use super::packed::{Along, Fields, Weight, Zeros, sort_groups};
 use super::scaled::{self, Parts};
 use super::{Entry, Module, groups_of, matrix_dims, tile};
-use crate::checkpoint::raw::RawTensor;
 use crate::checkpoint::settings::Settings;
+use crate::checkpoint::stored::StoredTensor;
 use crate::error::{ensure, error};
 use crate::{Block, Element, Result};
 
@@ -69,7 +69,7 @@ impl Scheme {
     /// The scheme that `element` codes of `dims`, with `scale`, can have come from.
     ///
     /// Groups pick their layers by class and by regular expression, which takes the model's code. Shapes don't.
-    pub fn find(settings: &Settings, element: Element, dims: &[usize], scale: &RawTensor) -> Result<Self> {
+    pub fn find(settings: &Settings, element: Element, dims: &[usize], scale: &StoredTensor) -> Result<Self> {
         let weights = groups(settings).into_iter().filter_map(|group| group.section("weights"));
         let schemes = weights.map(|weights| Self::parse(&weights)).collect::<Result<Vec<_>>>()?;
         let stated: Vec<_> = schemes.iter().map(Self::describe).collect();

@@ -7,7 +7,7 @@ use half::f16;
 use super::Planes;
 use crate::checkpoint::gguf::BlockType;
 use crate::checkpoint::info::TensorInfo;
-use crate::checkpoint::raw::Storage;
+use crate::checkpoint::stored::Storage;
 use crate::error::error;
 use crate::{Plane, Result};
 

@@ -10,8 +10,8 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::info::{Contents, TensorInfo};
-use super::raw::{RawTensor, Storage};
 use super::settings::Settings;
+use super::stored::{Storage, StoredTensor};
 use crate::error::{ensure, error};
 use crate::format::{Scaling, Shift};
 use crate::{Block, Element, Format, Plane, Result};
@@ -26,9 +26,9 @@ pub(super) struct Entry<'a> {
 
 enum Source<'a> {
     /// Already laid out as ours.
-    Planes(Vec<(Plane, RawTensor<'a>)>),
+    Planes(Vec<(Plane, StoredTensor<'a>)>),
     Packed(Box<packed::Weight<'a>>),
-    Ggml(RawTensor<'a>, &'static ggml::Decoder),
+    Ggml(StoredTensor<'a>, &'static ggml::Decoder),
 }
 
 /// What a stored tensor is when it stands alone.
@@ -43,7 +43,7 @@ pub(super) fn describe(name: &str, storage: Storage, dims: &[usize]) -> Result<T
 
 impl<'a> Entry<'a> {
     /// A tensor that stands alone.
-    pub fn plain(tensor: RawTensor<'a>) -> Result<Self> {
+    pub fn plain(tensor: StoredTensor<'a>) -> Result<Self> {
         let info = describe(&tensor.name, tensor.storage, &tensor.dims)?;
         let source = match ggml::decoder(tensor.storage) {
             Some(decoder) => Source::Ggml(tensor, decoder),
@@ -52,7 +52,7 @@ impl<'a> Entry<'a> {
         Ok(Self { info, source })
     }
 
-    pub fn of_planes(info: TensorInfo, planes: Vec<(Plane, RawTensor<'a>)>) -> Result<Self> {
+    pub fn of_planes(info: TensorInfo, planes: Vec<(Plane, StoredTensor<'a>)>) -> Result<Self> {
         let (format, shape) = info.as_matrix()?;
         for (plane, tensor) in &planes {
             let swizzled = info.swizzle.filter(|_| *plane == Plane::Scale).map(|swizzle| swizzle.tiles.count());
@@ -88,7 +88,7 @@ impl<'a> Entry<'a> {
 }
 
 /// The tensors that no weight has claimed yet.
-type Unclaimed<'a> = BTreeMap<String, RawTensor<'a>>;
+type Unclaimed<'a> = BTreeMap<String, StoredTensor<'a>>;
 
 /// The tensors whose names start with one prefix, such as `model.layers.0.mlp.down_proj.`.
 struct Module<'a, 'pool> {
@@ -97,11 +97,11 @@ struct Module<'a, 'pool> {
 }
 
 impl<'a> Module<'a, '_> {
-    fn optional(&mut self, suffix: &str) -> Option<RawTensor<'a>> {
+    fn optional(&mut self, suffix: &str) -> Option<StoredTensor<'a>> {
         self.pool.remove(&format!("{}{suffix}", self.prefix))
     }
 
-    fn required(&mut self, suffix: &str) -> Result<RawTensor<'a>> {
+    fn required(&mut self, suffix: &str) -> Result<StoredTensor<'a>> {
         self.optional(suffix).ok_or_else(|| error!(InvalidFile, "{}{suffix} is missing", self.prefix))
     }
 
@@ -147,7 +147,7 @@ impl Method {
 }
 
 /// Whether a tensor may hold codes, which would be wrong to read as values.
-fn may_be_codes(tensor: &RawTensor) -> bool {
+fn may_be_codes(tensor: &StoredTensor) -> bool {
     use safetensors::Dtype::{BOOL, F64, I64};
     let is_values = tensor.float_type().is_some() || [BOOL, F64, I64].into_iter().any(|dtype| tensor.is(dtype));
     matches!(tensor.storage, Storage::Scalars(_)) && !is_values && tensor.dims.len() >= 2
@@ -183,7 +183,7 @@ pub(super) fn entries<'a>(
 }
 
 /// A part that is left over either lost its weight, or would have changed how the weight decodes.
-fn check_is_no_orphan(tensor: &RawTensor, entries: &[Entry]) -> Result<()> {
+fn check_is_no_orphan(tensor: &StoredTensor, entries: &[Entry]) -> Result<()> {
     let (module, part) = tensor.name.rsplit_once('.').unwrap_or(("", &tensor.name));
     ensure!(part != "qzeros", InvalidFile, "{tensor:?} has no qweight: a shard may be missing");
     let alters_weight = ["weight_", "pre_quant_scale"].iter().any(|start| part.starts_with(start));
@@ -258,7 +258,7 @@ fn block_grid(block: Block, [rows, cols]: [usize; 2]) -> [usize; 2] {
 }
 
 /// The two axes of a matrix that is not empty, so that its bytes bound every size that follows from them.
-fn matrix_dims(tensor: &RawTensor) -> Result<[usize; 2]> {
+fn matrix_dims(tensor: &StoredTensor) -> Result<[usize; 2]> {
     match tensor.dims[..] {
         [rows, cols] if rows > 0 && cols > 0 => Ok([rows, cols]),
         _ => Err(error!(InvalidFile, "{tensor:?} should be a matrix, and not empty")),

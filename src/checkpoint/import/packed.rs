@@ -4,7 +4,7 @@ use safetensors::Dtype;
 
 use super::{Entry, Planes, Source, block_grid, scaled_format, zeroed};
 use crate::checkpoint::info::TensorInfo;
-use crate::checkpoint::raw::{RawTensor, Storage};
+use crate::checkpoint::stored::{Storage, StoredTensor};
 use crate::error::{ensure, error};
 use crate::{Block, Element, Plane, Result};
 
@@ -19,7 +19,7 @@ pub(super) enum Along {
 
 /// A `[N, columns]` matrix of unsigned fields, each stored as its value plus half its range.
 pub(super) struct Fields<'a> {
-    pub tensor: RawTensor<'a>,
+    pub tensor: StoredTensor<'a>,
     pub bits: usize,
     pub along: Along,
     /// The words are stored as `[columns, N]`.
@@ -77,7 +77,7 @@ pub(super) enum Zeros<'a> {
     None,
     Packed(Fields<'a>),
     /// Already our plane.
-    Signed(RawTensor<'a>),
+    Signed(StoredTensor<'a>),
 }
 
 pub(super) struct Weight<'a> {
@@ -86,14 +86,14 @@ pub(super) struct Weight<'a> {
     pub block: Block,
     pub codes: Fields<'a>,
     /// Transposed if the codes are.
-    pub scales: RawTensor<'a>,
+    pub scales: StoredTensor<'a>,
     pub zeros: Zeros<'a>,
     /// The column that each of our columns holds, unless that is itself.
     pub perm: Option<Vec<u32>>,
 }
 
 /// The size of the groups that `g_idx` puts `columns` in, and the order that makes each group contiguous.
-pub(super) fn sort_groups(g_idx: &RawTensor, columns: usize) -> Result<(usize, Option<Vec<u32>>)> {
+pub(super) fn sort_groups(g_idx: &StoredTensor, columns: usize) -> Result<(usize, Option<Vec<u32>>)> {
     let groups = g_idx.integers()?;
     ensure!(groups.len() == columns, InvalidFile, "{g_idx:?} should have {columns} values");
     let mut perm: Vec<u32> = (0..columns as u32).collect();

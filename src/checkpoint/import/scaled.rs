@@ -5,13 +5,13 @@ use safetensors::Dtype;
 use super::compressed::Scheme;
 use super::{Entry, Method, Module, block_grid, groups_of, scaled_format, tile};
 use crate::checkpoint::info::TensorInfo;
-use crate::checkpoint::raw::{RawTensor, Storage};
 use crate::checkpoint::settings::Settings;
+use crate::checkpoint::stored::{Storage, StoredTensor};
 use crate::error::{ensure, error};
 use crate::{Block, Element, Format, Plane, Result};
 
 /// The element and the shape of the values in `codes`. Plain bytes are pairs of e2m1.
-pub(super) fn logical(codes: &RawTensor) -> Result<(Element, Vec<usize>)> {
+pub(super) fn logical(codes: &StoredTensor) -> Result<(Element, Vec<usize>)> {
     match (codes.storage.element(), &codes.dims[..]) {
         (None, [stack @ .., rows, bytes]) if codes.is(Dtype::U8) => {
             Ok((Element::E2M1, [stack, &[*rows, bytes.saturating_mul(2)]].concat()))
@@ -22,26 +22,26 @@ pub(super) fn logical(codes: &RawTensor) -> Result<(Element, Vec<usize>)> {
 }
 
 /// Whether `scale` has one value for each `block` of `dims`. Tools differ on which axes of 1 they keep.
-pub(super) fn fits(block: Block, dims: &[usize], scale: &RawTensor) -> bool {
+pub(super) fn fits(block: Block, dims: &[usize], scale: &StoredTensor) -> bool {
     let [stack @ .., rows, cols] = dims else { return false };
     let grid = block_grid(block, [*rows, *cols]);
     stack.iter().chain(&grid).filter(|&&axis| axis != 1).eq(scale.dims.iter().filter(|&&axis| axis != 1))
 }
 
 /// An F32 tensor of `change` applied to each float of `tensor`.
-pub(super) fn map_floats(tensor: &RawTensor, change: fn(f32) -> f32) -> Result<RawTensor<'static>> {
+pub(super) fn map_floats(tensor: &StoredTensor, change: fn(f32) -> f32) -> Result<StoredTensor<'static>> {
     let element = tensor.float_type().ok_or_else(|| error!(InvalidFile, "{tensor:?} should be floats"))?;
     let values = (0..tensor.dims.iter().product()).map(|index| element.decode(element.load(tensor.bytes(), index)));
     let bytes: Vec<u8> = values.flat_map(|value| change(value).to_le_bytes()).collect();
-    RawTensor::new(&tensor.name, "F32", &tensor.dims, bytes)
+    StoredTensor::new(&tensor.name, "F32", &tensor.dims, bytes)
 }
 
 pub(super) struct Parts<'a> {
-    pub codes: RawTensor<'a>,
-    pub scale: RawTensor<'a>,
-    pub zero: Option<RawTensor<'a>>,
+    pub codes: StoredTensor<'a>,
+    pub scale: StoredTensor<'a>,
+    pub zero: Option<StoredTensor<'a>>,
     /// F32, and a factor.
-    pub tensor_scale: Option<RawTensor<'a>>,
+    pub tensor_scale: Option<StoredTensor<'a>>,
 }
 
 impl<'a> Parts<'a> {
@@ -75,7 +75,7 @@ impl<'a> Parts<'a> {
 /// A weight beside its `_scale` or `_scale_inv`, which both multiply. `module`'s prefix is the weight's whole name.
 pub(super) fn with_scale<'a>(
     mut module: Module<'a, '_>,
-    scale: RawTensor<'a>,
+    scale: StoredTensor<'a>,
     method: Method,
     settings: &Settings,
 ) -> Result<Entry<'a>> {

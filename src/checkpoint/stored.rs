@@ -86,7 +86,7 @@ pub(super) enum Data<'a> {
 
 /// One tensor as it is in a safetensors or GGUF file, such as a `qweight` or its `scales`.
 #[derive(Clone)]
-pub struct RawTensor<'a> {
+pub struct StoredTensor<'a> {
     pub(super) name: String,
     pub(super) storage: Storage,
     pub(super) dims: Vec<usize>,
@@ -94,7 +94,7 @@ pub struct RawTensor<'a> {
     pub(super) data: Data<'a>,
 }
 
-impl<'a> RawTensor<'a> {
+impl<'a> StoredTensor<'a> {
     /// `dtype` is a safetensors type such as `I32` or `F8_E4M3`, or a GGUF type such as `Q4_K`.
     ///
     /// `dims` are outermost first, which for GGUF is the reverse of the file's order.
@@ -155,7 +155,7 @@ impl<'a> RawTensor<'a> {
     }
 }
 
-impl fmt::Debug for RawTensor<'_> {
+impl fmt::Debug for StoredTensor<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({} {:?})", self.name, self.storage, self.dims)
     }
