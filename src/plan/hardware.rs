@@ -1,7 +1,7 @@
 //! Devices as plain data.
 
 use super::mma::{AmdGpu, Gpu, NvidiaGpu};
-use super::webgpu::Adapter;
+use super::webgpu::{Adapter, Class};
 use crate::Result;
 use crate::error::error;
 
@@ -50,6 +50,11 @@ impl Hardware {
     /// The device's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Whether it is the CPU, or an adapter that only imitates a GPU. A browser's adapter does not say.
+    pub fn is_software(&self) -> bool {
+        matches!(self.architecture, Architecture::Cpu | Architecture::WebGpu(Adapter { class: Class::Software, .. }))
     }
 
     /// The matrix instructions that the kernels use on it, for people to read.

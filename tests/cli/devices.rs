@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use tilemul::{BackendKind, Device, Hardware};
+
 use crate::support::{Sandbox, backends};
 
 #[test]
@@ -19,5 +21,15 @@ fn each_listed_device_is_chosen_by_its_index() {
             &format!("devices --backend {backend} --index {count}"),
             &[backend, &format!("no device {count}")],
         );
+    }
+}
+
+#[test]
+fn software_is_told_from_a_gpu() {
+    assert!(Hardware::built_in().all(|hardware| !hardware.is_software()));
+    assert!(Device::new(BackendKind::Cpu).unwrap().hardware().is_software());
+    if let Ok(device) = Device::new(BackendKind::WebGpu) {
+        let hardware = device.hardware();
+        assert!(hardware.is_software() || !hardware.name().contains("llvmpipe"), "{device:?}");
     }
 }

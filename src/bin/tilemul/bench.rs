@@ -1,36 +1,11 @@
 //! `tilemul bench`.
 
 use serde_json::json;
-use tilemul::tools::{Case, Measurement};
-use tilemul::{BackendKind, Device};
+use tilemul::tools::Measurement;
 
 use crate::cases::{self, Variation};
 use crate::output::{self, say};
 use crate::{Global, Outcome};
-
-const GPU_CASES: &[&str] = &[
-    "copy",
-    "bf16:bf16:4096x4096x4096",
-    "f16:f16:4096x4096x4096",
-    "int8:int8:4096x4096x4096",
-    "e4m3-g128:e4m3-128x128:4096x4096x4096",
-    "bf16:int4-g128:4096x4096x4096",
-    "bf16:int4-g128:16x8192x8192",
-    "bf16:int4-g128:1x8192x8192",
-    "bf16:bf16:1x8192x8192",
-    "gelu:both:32768x7168",
-];
-
-/// For the CPU, and for an adapter that only imitates a GPU.
-const SMALL_CASES: &[&str] = &[
-    "copy:64",
-    "bf16:bf16:512x512x512",
-    "int8:int8:512x512x512",
-    "bf16:int4-g128:512x512x512",
-    "bf16:int4-g128:1x2048x2048",
-    "bf16:bf16:1x2048x2048",
-    "gelu:both:1024x2048",
-];
 
 #[derive(clap::Args)]
 #[command(after_help = cases::HELP)]
@@ -49,17 +24,6 @@ pub struct Args {
     tuned: bool,
     #[command(flatten)]
     variation: Variation,
-}
-
-/// A device is a real GPU if it is one that `Device::best` would take.
-pub fn default_cases(device: &Device) -> &'static [&'static str] {
-    let is_gpu = |device: &Device| device.backend() != BackendKind::Cpu;
-    let may_be_software = device.backend() == BackendKind::WebGpu;
-    if is_gpu(device) && (!may_be_software || Device::best().is_ok_and(|best| is_gpu(&best))) {
-        GPU_CASES
-    } else {
-        SMALL_CASES
-    }
 }
 
 /// Microseconds, tera-operations a second and gigabytes a second.
@@ -82,14 +46,10 @@ fn figures(measurement: &Measurement) -> String {
 }
 
 pub fn run(args: Args, global: &Global) -> Outcome {
-    let parse = |text: &str| args.variation.apply(text, global);
-    let mut cases = args.cases.iter().map(|text| parse(text)).collect::<Result<Vec<Case>, _>>()?;
-    let device = global.pin(global.options(global.backend).tuned_plans(args.tuned).open()?)?;
-    if cases.is_empty() {
-        cases = default_cases(&device).iter().map(|text| parse(text)).collect::<Result<_, _>>()?;
-    }
+    let open = || global.pin(global.options(global.backend).tuned_plans(args.tuned).open()?);
+    let (cases, device) = args.variation.select(&args.cases, |_| true, global, open)?;
 
-    let width = cases.iter().map(|case| case.to_string().len()).max().unwrap_or(0);
+    let width = cases::column_width(&cases);
     if !args.json {
         say!("{device:?}\n{:width$} {:>10} {:>8} {:>8}  host us  first ms", "case", "us", "TOP/s", "GB/s")?;
     }

@@ -1,6 +1,7 @@
-//! The flags with which `plan` and `bench` vary a case.
+//! The cases that `plan`, `bench` and `tune` take: the defaults, and the flags that vary them.
 
 use tilemul::tools::Case;
+use tilemul::{Device, Format};
 
 use crate::Global;
 
@@ -11,6 +12,38 @@ A CASE is one of:
   copy[:MIB]   a kernel that reads 1 GiB, or so many MiB, and writes as much
 
 A case takes its own flags and pins after commas: bf16:bf16:4096x4096x4096,trans-b,stages=3";
+
+const GPU_CASES: &[&str] = &[
+    "copy",
+    "bf16:bf16:4096x4096x4096",
+    "f16:f16:4096x4096x4096",
+    "int8:int8:4096x4096x4096",
+    "e4m3-g128:e4m3-128x128:4096x4096x4096",
+    "bf16:int4-g128:4096x4096x4096",
+    "bf16:int4-g128:16x8192x8192",
+    "bf16:int4-g128:1x8192x8192",
+    "bf16:bf16:1x8192x8192",
+    "gelu:both:32768x7168",
+];
+
+/// For the CPU, and for an adapter that only imitates a GPU.
+const SMALL_CASES: &[&str] = &[
+    "copy:64",
+    "bf16:bf16:512x512x512",
+    "int8:int8:512x512x512",
+    "bf16:int4-g128:512x512x512",
+    "bf16:int4-g128:1x2048x2048",
+    "bf16:bf16:1x2048x2048",
+    "gelu:both:1024x2048",
+];
+
+pub fn is_matmul(text: &str) -> bool {
+    text.split(':').next().is_some_and(|a| a.parse::<Format>().is_ok())
+}
+
+pub fn column_width(cases: &[Case]) -> usize {
+    cases.iter().map(|case| case.to_string().len()).max().unwrap_or(0)
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Case options")]
@@ -48,6 +81,24 @@ pub struct Variation {
 }
 
 impl Variation {
+    /// The `named` cases, or else the device's defaults that are `wanted`. A typo is found before the device opens.
+    pub fn select(
+        &self,
+        named: &[String],
+        wanted: fn(&str) -> bool,
+        global: &Global,
+        open: impl FnOnce() -> tilemul::Result<Device>,
+    ) -> tilemul::Result<(Vec<Case>, Device)> {
+        let mut cases = named.iter().map(|text| self.apply(text, global)).collect::<Result<Vec<_>, _>>()?;
+        let device = open()?;
+        if cases.is_empty() {
+            let defaults = if device.hardware().is_software() { SMALL_CASES } else { GPU_CASES };
+            let defaults = defaults.iter().filter(|text| wanted(text));
+            cases = defaults.map(|text| self.apply(text, global)).collect::<Result<_, _>>()?;
+        }
+        Ok((cases, device))
+    }
+
     /// The case that `text` names, with these flags and the pins of `--set` wherever it has none of its own.
     pub fn apply(&self, text: &str, global: &Global) -> tilemul::Result<Case> {
         let switches = [

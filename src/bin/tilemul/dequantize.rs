@@ -6,7 +6,7 @@ use indicatif::DecimalBytes;
 use tilemul::{Checkpoint, Device, Format, HostTensor, Plane, TensorInfo};
 
 use crate::output::say;
-use crate::{Global, Outcome, destination, model};
+use crate::{Global, Outcome, destination, model, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,7 +58,7 @@ pub fn run(args: Args, global: &Global) -> Outcome {
     let (count, size) = (results.len(), DecimalBytes(results.iter().map(TensorInfo::bytes).sum()));
     let device = global.device()?;
     let mut writer = destination::file(&args.output, results)?;
-    model::for_each_tensor(&model, |info| Ok(writer.write(info.name(), &values(&device, &model, info)?)?))?;
+    progress::for_each_tensor(&model, |info| Ok(writer.write(info.name(), &values(&device, &model, info)?)?))?;
     writer.finish()?;
     say!("wrote {size} to {}: {count} F32 tensor{}", args.output.display(), if count == 1 { "" } else { "s" })
 }

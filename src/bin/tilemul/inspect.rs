@@ -6,9 +6,8 @@ use indicatif::DecimalBytes;
 use serde_json::json;
 use tilemul::TensorInfo;
 
-use crate::Outcome;
-use crate::model::{self, printable};
-use crate::output::{self, Table, say};
+use crate::output::{self, Table, printable, say};
+use crate::{Outcome, model};
 
 #[derive(clap::Args)]
 pub struct Args {

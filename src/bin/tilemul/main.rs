@@ -13,7 +13,9 @@ mod matmul;
 mod model;
 mod output;
 mod plan;
+mod progress;
 mod quantize;
+mod role;
 mod tune;
 
 use std::io::Write;

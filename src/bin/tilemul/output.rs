@@ -71,3 +71,10 @@ impl fmt::Display for Table {
         f.write_str(&lines.iter().map(|line| line.trim_end()).collect::<Vec<_>>().join("\n"))
     }
 }
+
+/// A name from a file, with any control character escaped so that it can't steer the terminal.
+pub fn printable(name: &str) -> String {
+    name.chars()
+        .map(|letter| if letter.is_control() { letter.escape_default().to_string() } else { letter.into() })
+        .collect()
+}

@@ -9,9 +9,9 @@ use indicatif::DecimalBytes;
 use tilemul::{Checkpoint, CheckpointWriter, Device, Format, TensorInfo};
 
 use crate::destination::{self, Folder};
-use crate::model::{self, Role, printable};
-use crate::output::{Table, say};
-use crate::{Global, Outcome};
+use crate::output::{Table, printable, say};
+use crate::role::Role;
+use crate::{Global, Outcome, model, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,7 +55,7 @@ impl Recipe {
     }
 
     fn write(&self, device: &Device, model: &Checkpoint, mut writer: CheckpointWriter) -> Outcome {
-        model::for_each_tensor(model, |info| {
+        progress::for_each_tensor(model, |info| {
             if self.reason_to_keep(info).is_some() {
                 return Ok(writer.copy(info.name(), model)?);
             }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use tilemul::Device;
 use tilemul::tools::{Case, Tuning};
-use tilemul::{Device, Format};
 
 use crate::cases::{self, Variation};
 use crate::output::say;
@@ -36,16 +36,8 @@ fn micros(time: Duration) -> String {
 }
 
 pub fn run(args: Args, global: &Global) -> Outcome {
-    let parse = |text: &str| args.variation.apply(text, global);
-    let mut cases = args.cases.iter().map(|text| parse(text)).collect::<Result<Vec<Case>, _>>()?;
-    let device = global.device()?;
-    if cases.is_empty() {
-        let is_matmul = |text: &&&str| text.split(':').next().is_some_and(|a| a.parse::<Format>().is_ok());
-        let matmuls = crate::bench::default_cases(&device).iter().filter(is_matmul);
-        cases = matmuls.map(|text| parse(text)).collect::<Result<_, _>>()?;
-    }
-
-    let width = cases.iter().map(|case| case.to_string().len()).max().unwrap_or(0);
+    let (cases, device) = args.variation.select(&args.cases, cases::is_matmul, global, || global.device())?;
+    let width = cases::column_width(&cases);
     say!("{device:?}\n{:width$} {:>6} {:>11} {:>11}", "case", "plans", "untuned us", "tuned us")?;
     for case in &cases {
         let (tuning, tried) = tune(case, &device, &args).map_err(|error| format!("{case}: {error}"))?;

@@ -10,7 +10,7 @@ use indicatif::ProgressBar;
 use tilemul::{Device, Format, Prepared, Tensor, Weight};
 
 use crate::output::{Table, say};
-use crate::{Global, Outcome, model};
+use crate::{Global, Outcome, progress};
 use workload::{Size, Workload};
 
 const FORMATS: [&str; 11] = [
@@ -166,7 +166,7 @@ pub fn run(args: Args, global: &Global) -> Outcome {
     say!("weights: {} million in {}\n", figure(workload.weights() / 1e6), workload.description)?;
 
     let formats: Vec<_> = workload.is_quantized().then_some(None).into_iter().chain(formats).collect();
-    let bar = model::counting_bar((formats.len() * workload.matrices.len()) as u64);
+    let bar = progress::counting_bar((formats.len() * workload.matrices.len()) as u64);
     let comparison = Comparison::new(&device, &workload, size.prefill_rows)?;
     let mut table = Table::new(["format", "bits/weight", "error", "decode us", "GB/s", "prefill us", "TFLOP/s"]);
     for format in formats {

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use tilemul::{BackendKind, Device, Format, Tensor, TensorInfo, bf16};
 
-use crate::Outcome;
-use crate::model::{self, Role};
+use crate::role::Role;
+use crate::{Outcome, model};
 
 /// How much work suits a device, so that the table takes seconds.
 pub struct Size {
@@ -18,10 +18,7 @@ pub struct Size {
 
 impl Size {
     pub fn for_device(device: &Device) -> Self {
-        let is_cpu = |device: &Device| device.backend() == BackendKind::Cpu;
-        // `best` passes over an adapter that only imitates a GPU.
-        let is_software = device.backend() == BackendKind::WebGpu && Device::best().is_ok_and(|best| is_cpu(&best));
-        match (is_cpu(device), is_software) {
+        match (device.backend() == BackendKind::Cpu, device.hardware().is_software()) {
             (true, _) => Self { hidden: 1024, intermediate: 3584, prefill_rows: 128, sample: 16 },
             (_, true) => Self { hidden: 256, intermediate: 896, prefill_rows: 64, sample: 1 },
             // Llama 3 8B's layer, which outgrows any cache even at 4 bits.

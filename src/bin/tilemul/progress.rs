@@ -1,0 +1,31 @@
+//! Progress bars.
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tilemul::{Checkpoint, TensorInfo};
+
+use crate::Outcome;
+use crate::output::printable;
+
+/// A bar shows only on a terminal, and is gone once dropped.
+pub fn bar(length: u64, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+pub fn counting_bar(steps: u64) -> ProgressBar {
+    bar(steps, "{bar:30} {percent}% {wide_msg}")
+}
+
+/// Calls `visit` on each tensor, under a progress bar. An error gets the tensor's name.
+pub fn for_each_tensor(model: &Checkpoint, mut visit: impl FnMut(&TensorInfo) -> Outcome) -> Outcome {
+    let bar = counting_bar(model.tensors().map(TensorInfo::bytes).sum());
+    for info in model.tensors() {
+        let name = printable(info.name());
+        bar.set_message(name.clone());
+        visit(info).map_err(|error| {
+            if error.to_string().starts_with(&name) { error } else { format!("{name}: {error}").into() }
+        })?;
+        bar.inc(info.bytes());
+    }
+    Ok(())
+}
