@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 
-use super::import::{self, Entry};
+use super::import::{self, Entry, Scales};
 use super::manifest::Manifest;
 use super::settings::Settings;
 use super::stored::{Data, Storage, StoredTensor};
@@ -144,12 +144,14 @@ impl Header {
     /// Those of [`Self::ranges`] that [`Self::import`] needs for one of [`Self::tensors`], its scales included.
     pub fn ranges_of(&self, name: &str) -> impl Iterator<Item = (&str, Range<u64>)> {
         let planes = self.manifest.as_ref().and_then(|manifest| manifest.holders_of(name));
+        // Without it, `import` would take the codes of a scheme that we don't know for values.
+        let foreign = self.tensors.iter().find(|tensor| self.manifest.is_none() && tensor.name == name);
+        let scales = || Scales::among(self.tensors.iter().map(|tensor| &tensor.name));
+        let scale = foreign.and_then(|tensor| scales().of(name, tensor.storage, &tensor.dims));
+        let is_suffix = |rest: &str| rest.is_empty() || rest.starts_with("_scale") || rest == "_zero_point";
         let is_part = move |tensor: &&Located| match &planes {
             Some(planes) => planes.contains(&tensor.name),
-            None => tensor
-                .name
-                .strip_prefix(name)
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with("_scale") || rest == "_zero_point"),
+            None => tensor.name.strip_prefix(name).is_some_and(is_suffix) || scale == Some(&tensor.name),
         };
         self.tensors.iter().filter(is_part).map(|tensor| (tensor.name.as_str(), tensor.range.clone()))
     }

@@ -1,5 +1,6 @@
 //! Checkpoints, through the library.
 
+mod guesses;
 mod headers;
 mod products;
 mod shards;

@@ -1,6 +1,9 @@
 //! Every imported weight multiplies, still packed, as its maker's values do.
 
-use tilemul::{BackendKind, Checkpoint, Device, Format, Result, bf16};
+use std::collections::HashSet;
+
+use tilemul::tools::Case;
+use tilemul::{BackendKind, Checkpoint, Device, Format, Hardware, Result, bf16};
 
 use crate::support::{samples, values};
 
@@ -44,4 +47,27 @@ fn on_every_backend_that_has_a_device() -> Result<()> {
         .iter()
         .filter_map(|&backend| Device::new(backend).ok())
         .try_for_each(|device| multiply_samples(&device))
+}
+
+#[test]
+fn every_imported_format_is_prepared_and_planned_on_matrix_instructions() -> Result<()> {
+    let mut formats = HashSet::new();
+    for sample in samples() {
+        formats.extend(Checkpoint::open(sample)?.tensors().filter_map(|info| info.format()));
+    }
+    formats.retain(|format| !format.is_plain_float());
+    assert!(formats.len() > 10, "{formats:?}");
+    for hardware in Hardware::built_in().filter(|hardware| hardware.name() != "webgpu-baseline") {
+        for (format, m) in formats.iter().flat_map(|format| [(format, 1), (format, 2048)]) {
+            let case: Case = format!("bf16:{format}:{m}x4096x4096").parse()?;
+            let report = case.report(&hardware)?;
+            let fields: serde_json::Value = serde_json::from_str(&report.to_json()).unwrap();
+            let instruction = fields["plan"]["instruction"].as_str().unwrap();
+            assert!(!instruction.starts_with("fma"), "{report}");
+            let unprepared = case.clone().with_default("unprepared")?;
+            let is_reordered = case.kernel_source(&hardware)? != unprepared.kernel_source(&hardware)?;
+            assert!(is_reordered, "`prepare` changes nothing for {report}");
+        }
+    }
+    Ok(())
 }

@@ -40,6 +40,14 @@ pub struct Stored {
     pub bytes: Vec<u8>,
 }
 
+impl Stored {
+    /// With every byte 0x38, which is 1 in e4m3.
+    pub fn filled(name: &str, dtype: Dtype, dims: &[usize]) -> Self {
+        let bytes = vec![0x38; dims.iter().product::<usize>() * dtype.bitsize() / 8];
+        Self { name: name.into(), dtype, dims: dims.into(), bytes }
+    }
+}
+
 pub fn serialize(tensors: &[Stored]) -> Vec<u8> {
     let views =
         tensors.iter().map(|each| (&each.name, TensorView::new(each.dtype, each.dims.clone(), &each.bytes).unwrap()));

@@ -4,7 +4,7 @@ use std::fs;
 
 use safetensors::Dtype;
 use serde_json::{Map, Value, json};
-use tilemul::{BackendKind, Checkpoint, Device, ErrorKind, HostTensor, Plane, Result, bf16};
+use tilemul::{BackendKind, Checkpoint, Device, ErrorKind, HostTensor, Plane, Result, bf16, f16};
 
 use crate::support::{Sample, Stored, assert_refused, serialize, values};
 
@@ -178,5 +178,68 @@ fn an_order_of_columns_is_checked_and_kept_whole() -> Result<()> {
     let weight = device.upload_planes(&with_perm([3, 0, 2, 1])?)?;
     assert_eq!(weight.slice_cols(0..2).unwrap_err().kind(), ErrorKind::Unsupported);
     assert_refused(device.matmul(&device.upload(&[1f32], [1, 1])?, &weight.transpose()).run(), &["act-order"]);
+    Ok(())
+}
+
+fn with_actorder(name: &str, order: Value) -> Sample {
+    let mut sample = Sample::load(name);
+    sample.settings["config_groups"]["group_0"]["weights"]["actorder"] = order;
+    sample
+}
+
+#[test]
+fn compressed_tensors_act_order_needs_its_g_idx() -> Result<()> {
+    for name in ["ct-w4a16", "ct-mxfp8", "ct-nvfp4"] {
+        for order in [json!("group"), json!("DYNAMIC"), json!(true)] {
+            assert_refused(with_actorder(name, order).import(), &["weight_g_idx is missing"]);
+        }
+        for order in [json!("weight"), json!("static"), json!(false), Value::Null] {
+            assert_same(&with_actorder(name, order).import()?, &Sample::load(name).import()?);
+        }
+    }
+    // With one group a row, the order changes nothing.
+    assert_same(&with_actorder("ct-w8a8", json!("group")).import()?, &Sample::load("ct-w8a8").import()?);
+    Ok(())
+}
+
+#[test]
+fn compressed_tensors_g_idx_gives_each_column_its_scale() -> Result<()> {
+    let mut sample = with_actorder("ct-w4a16", json!("group"));
+    let (codes, scales) = (sample.tensor("weight_packed").clone(), sample.tensor("weight_scale").clone());
+    let name = codes.name.trim_end_matches("_packed");
+    let mut groups: Vec<i32> = (0..256).map(|column| column / 128).collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut groups);
+    let bytes = bytemuck::cast_slice(&groups).into();
+    sample.tensors.push(Stored { name: format!("{name}_g_idx"), dtype: Dtype::I32, dims: vec![256], bytes });
+
+    let scales: Vec<f16> = bytemuck::pod_collect_to_vec(&scales.bytes);
+    let nibbles = codes.bytes.iter().flat_map(|byte| [byte & 0xF, byte >> 4]);
+    let scale = |at: usize| scales[at / 256 * 2 + groups[at % 256] as usize].to_f32();
+    let expected: Vec<f32> = nibbles.enumerate().map(|(at, code)| (f32::from(code) - 8.0) * scale(at)).collect();
+    let model = sample.import()?;
+    assert!(model.info(name)?.is_act_order());
+    assert_eq!(values(&model, name)?, expected);
+    Ok(())
+}
+
+#[test]
+fn with_gptqs_dynamic_each_layer_has_its_own_bits_and_groups() -> Result<()> {
+    for has_g_idx in [true, false] {
+        let original = Sample::load("gptq-int8");
+        let mut sample = original.clone();
+        sample.tensors.retain(|tensor| has_g_idx || !tensor.name.ends_with("g_idx"));
+        (sample.settings["bits"], sample.settings["group_size"]) = (json!(4), json!(32));
+        assert_refused(sample.import(), &["qweight"]);
+        sample.settings["dynamic"] = json!({ "+:.*down_proj": { "bits": 8, "group_size": 128 } });
+        assert_same(&sample.import()?, &original.import()?);
+    }
+    Ok(())
+}
+
+#[test]
+fn fbgemm_fp8_has_a_scale_for_each_row() -> Result<()> {
+    let mut sample = Sample::load("ct-fp8-channel");
+    sample.settings = json!({ "quant_method": "fbgemm_fp8", "activation_scale_ub": 1200.0 });
+    assert_same(&sample.import()?, &Sample::load("ct-fp8-channel").import()?);
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! compressed-tensors: its settings, and its packed weights.
 
 use safetensors::Dtype;
+use serde_json::Value;
 
 use super::packed::{Along, Fields, Weight, Zeros, sort_groups};
 use super::scaled::{self, Parts};
@@ -42,6 +43,8 @@ pub(super) struct Scheme {
     bits: i64,
     is_integer: bool,
     pub is_symmetric: bool,
+    /// Its groups are scattered over the columns, as a `weight_g_idx` tells.
+    is_act_order: bool,
     pub block: Block,
 }
 
@@ -58,10 +61,14 @@ impl Scheme {
                 return Err(error!(Unsupported, "the compressed-tensors strategy {other:?} is not supported"));
             }
         };
+        // "weight" and "static" reorder only while calibrating.
+        let keeps_order =
+            |order: &Value| order == false || matches!(order.as_str(), Some("weight" | "static" | "false"));
         Ok(Self {
             bits: weights.integer("num_bits")?.unwrap_or(8),
             is_integer: weights.text("type")?.is_none_or(|kind| kind == "int"),
             is_symmetric: weights.flag("symmetric")?.unwrap_or(true),
+            is_act_order: weights.get("actorder").is_some_and(|order| !keeps_order(order)),
             block,
         })
     }
@@ -89,8 +96,17 @@ impl Scheme {
             let agree = within(other.block).eq(within(found.block));
             ensure!(agree, Unsupported, "it fits both {} and {} in the config", found.describe(), other.describe());
             found.is_symmetric |= other.is_symmetric;
+            found.is_act_order |= other.is_act_order;
         }
         Ok(found)
+    }
+
+    /// Checks that the weight `name`, of `dims`, has a `g_idx` among the open tensors if it needs one.
+    pub fn check_order_is_known(&self, name: &str, dims: &[usize], module: &Module) -> Result<()> {
+        let has_groups = dims.last().is_some_and(|&columns| columns > self.block.extent()[1] as usize);
+        let is_known = !self.is_act_order || !has_groups || module.pool.contains_key(&format!("{name}_g_idx"));
+        ensure!(is_known, InvalidFile, "actorder is set, but {name}_g_idx is missing");
+        Ok(())
     }
 
     fn describe(&self) -> String {
@@ -109,11 +125,12 @@ pub(super) fn packed<'a>(mut module: Module<'a, '_>, settings: &Settings) -> Res
     let (shape, name) = (module.optional("weight_shape"), module.weight_name());
     if codes.is(Dtype::U8) {
         let (element, dims) = scaled::logical(&codes)?;
-        let block = Scheme::find(settings, element, &dims, &scales)?.block;
+        let scheme = Scheme::find(settings, element, &dims, &scales)?;
+        scheme.check_order_is_known(&name, &dims, &module)?;
         let divisor = module.optional("weight_global_scale");
         let tensor_scale = divisor.map(|divisor| scaled::map_floats(&divisor, f32::recip)).transpose()?;
         let zero = module.optional("weight_zero_point");
-        return Parts { codes, scale: scales, zero, tensor_scale }.into_entry(&name, block);
+        return Parts { codes, scale: scales, zero, tensor_scale }.into_entry(&name, scheme.block);
     }
 
     let [rows, words] = matrix_dims(&codes)?;
@@ -137,6 +154,7 @@ pub(super) fn packed<'a>(mut module: Module<'a, '_>, settings: &Settings) -> Res
         Ok(scheme)
     };
     let scheme = widths.map(find).reduce(Result::or).unwrap_or_else(|| find(Element::Int4))?;
+    scheme.check_order_is_known(&name, &[rows, columns], &module)?;
 
     let fields = |tensor, along| Fields { tensor, bits: scheme.bits as usize, along, transposed: false, correction: 0 };
     let zeros = match module.optional("weight_zero_point") {

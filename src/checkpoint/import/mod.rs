@@ -5,6 +5,7 @@ mod ggml;
 mod gptq;
 mod packed;
 mod scaled;
+mod unclaimed;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -14,7 +15,9 @@ use super::settings::Settings;
 use super::stored::{Storage, StoredTensor};
 use crate::error::{ensure, error};
 use crate::format::{Scaling, Shift};
-use crate::{Block, Element, Format, Plane, Result};
+use crate::{Block, Element, Error, Format, Plane, Result};
+pub(super) use unclaimed::Scales;
+use unclaimed::may_be_codes;
 
 type Planes<'a> = Vec<(Plane, Cow<'a, [u8]>)>;
 
@@ -29,6 +32,8 @@ enum Source<'a> {
     Planes(Vec<(Plane, StoredTensor<'a>)>),
     Packed(Box<packed::Weight<'a>>),
     Ggml(StoredTensor<'a>, &'static ggml::Decoder),
+    /// Codes of a scheme that we don't know.
+    Refused(Error),
 }
 
 /// What a stored tensor is when it stands alone.
@@ -74,6 +79,7 @@ impl<'a> Entry<'a> {
             }
             Source::Packed(weight) => weight.planes(),
             Source::Ggml(tensor, decoder) => decoder.planes(tensor.bytes(), &self.info),
+            Source::Refused(refusal) => Err(refusal.clone()),
         }
     }
 
@@ -83,6 +89,7 @@ impl<'a> Entry<'a> {
             Source::Planes(planes) => planes.iter().for_each(|(_, tensor)| tensor.release()),
             Source::Packed(weight) => weight.release(),
             Source::Ggml(tensor, _) => tensor.release(),
+            Source::Refused(_) => {}
         }
     }
 }
@@ -146,27 +153,22 @@ impl Method {
     }
 }
 
-/// Whether a tensor may hold codes, which would be wrong to read as values.
-fn may_be_codes(tensor: &StoredTensor) -> bool {
-    use safetensors::Dtype::{BOOL, F64, I64};
-    let is_values = tensor.float_type().is_some() || [BOOL, F64, I64].into_iter().any(|dtype| tensor.is(dtype));
-    matches!(tensor.storage, Storage::Scalars(_)) && !is_values && tensor.dims.len() >= 2
-}
-
 /// Gathers each quantized weight's tensors into one entry. Every other tensor is an entry of its own.
 pub(super) fn entries<'a>(
     mut pool: Unclaimed<'a>,
     settings: impl FnOnce() -> Result<Settings>,
 ) -> Result<Vec<Entry<'a>>> {
     let is_packed = |name: &str| name.ends_with("qweight") || name.ends_with("weight_packed");
-    let suspects = pool.values().filter(|tensor| may_be_codes(tensor) || is_packed(&tensor.name));
+    let suspects = pool.values().filter(|tensor| may_be_codes(tensor.storage, &tensor.dims) || is_packed(&tensor.name));
     let mut suspects: Vec<String> = suspects.map(|tensor| tensor.name.clone()).collect();
     // Codes go first, so that they claim their zero points and 8-bit scales.
     suspects.sort_by_key(|name| !(is_packed(name) || name.ends_with("weight") || name.ends_with("blocks")));
-    let mut entries = Vec::new();
-    if let Some(first) = suspects.first() {
+    // Floats too can be the codes of a scheme that only the settings name.
+    let float_weight = || pool.values().find(|tensor| tensor.name.ends_with("weight") && tensor.dims.len() >= 2);
+    let (mut entries, mut method) = (Vec::new(), Method::Unstated);
+    if let Some(first) = suspects.first().or_else(|| Some(&float_weight()?.name)) {
         let settings = settings()?;
-        let method = Method::of(&settings).map_err(|error| error.context(first))?;
+        method = Method::of(&settings).map_err(|error| error.context(first))?;
         for name in &suspects {
             if pool.contains_key(name) {
                 let entry = import(name, &mut pool, method, &settings).map_err(|error| error.context(name))?;
@@ -175,22 +177,8 @@ pub(super) fn entries<'a>(
             }
         }
     }
-    for tensor in pool.into_values() {
-        check_is_no_orphan(&tensor, &entries)?;
-        entries.push(Entry::plain(tensor)?);
-    }
+    entries.extend(unclaimed::entries(pool, &entries, method)?);
     Ok(entries)
-}
-
-/// A part that is left over either lost its weight, or would have changed how the weight decodes.
-fn check_is_no_orphan(tensor: &StoredTensor, entries: &[Entry]) -> Result<()> {
-    let (module, part) = tensor.name.rsplit_once('.').unwrap_or(("", &tensor.name));
-    ensure!(part != "qzeros", InvalidFile, "{tensor:?} has no qweight: a shard may be missing");
-    let alters_weight = ["weight_", "pre_quant_scale"].iter().any(|start| part.starts_with(start));
-    let is_imported = || entries.iter().any(|entry| entry.info.name.strip_suffix(".weight") == Some(module));
-    let is_harmless = !alters_weight || !is_imported();
-    ensure!(is_harmless, Unsupported, "{tensor:?} belongs to a quantization scheme that is not supported");
-    Ok(())
 }
 
 /// The weight whose codes are the tensor `name`, if that is what it holds.
@@ -214,22 +202,14 @@ fn import<'a>(name: &str, pool: &mut Unclaimed<'a>, method: Method, settings: &S
             _ => Err(unexpected("weight_packed")),
         };
     }
-    if let Some(prefix) = name.strip_suffix("blocks").filter(|prefix| prefix.ends_with(['_', '.']))
+    let lone_scales = || name.strip_suffix("scales").filter(|_| method == Method::GptOss);
+    if let Some(prefix) = name.strip_suffix("blocks").or_else(lone_scales).filter(|prefix| prefix.ends_with(['_', '.']))
         && (method == Method::GptOss || pool.contains_key(&format!("{prefix}scales")))
     {
         return scaled::gpt_oss(Module { prefix, pool }).map(Some);
     }
     if let Some(scale) = ["_scale_inv", "_scale"].iter().find_map(|suffix| pool.remove(&format!("{name}{suffix}"))) {
         return scaled::with_scale(Module { prefix: name, pool }, scale, method, settings).map(Some);
-    }
-    if name.ends_with(".weight") {
-        let needs_scale = [Method::CompressedTensors, Method::Fp8, Method::ModelOpt].contains(&method);
-        ensure!(!needs_scale, InvalidFile, "its scale is missing: there is no {name}_scale or {name}_scale_inv");
-        let module = name.trim_end_matches("weight");
-        let mut parts =
-            [".absmax", ".quant_map"].iter().map(|part| format!("{name}{part}")).chain([format!("{module}SCB")]);
-        let is_bitsandbytes = parts.any(|part| pool.contains_key(&part));
-        ensure!(!is_bitsandbytes, Unsupported, "the quantization scheme \"bitsandbytes\" is not supported");
     }
     Ok(None)
 }

@@ -24,8 +24,18 @@ pub(super) fn logical(codes: &StoredTensor) -> Result<(Element, Vec<usize>)> {
 /// Whether `scale` has one value for each `block` of `dims`. Tools differ on which axes of 1 they keep.
 pub(super) fn fits(block: Block, dims: &[usize], scale: &StoredTensor) -> bool {
     let [stack @ .., rows, cols] = dims else { return false };
-    let grid = block_grid(block, [*rows, *cols]);
-    stack.iter().chain(&grid).filter(|&&axis| axis != 1).eq(scale.dims.iter().filter(|&&axis| axis != 1))
+    let grid = [stack, &block_grid(block, [*rows, *cols])].concat();
+    let has_the_counts = grid.iter().filter(|&&axis| axis != 1).eq(scale.dims.iter().filter(|&&axis| axis != 1));
+    // Where sizes coincide, the axes of 1 tell another meaning: `[1, K]` on a square weight is one for each column.
+    let keeps_axes = scale.dims.len() >= 2 && scale.dims.contains(&1);
+    let broadcasts = aligned(&scale.dims, dims).all(|(own, weight)| own == 1 || own == weight);
+    let means_otherwise = keeps_axes && broadcasts && aligned(&scale.dims, &grid).any(|(own, needed)| own != needed);
+    has_the_counts && !means_otherwise
+}
+
+/// Pairs each of `axes` with one of `others`, from the last, as broadcasting does.
+fn aligned(axes: &[usize], others: &[usize]) -> impl Iterator<Item = (usize, usize)> {
+    axes.iter().rev().copied().zip(others.iter().rev().copied().chain(std::iter::repeat(1)))
 }
 
 /// An F32 tensor of `change` applied to each float of `tensor`.
@@ -99,13 +109,15 @@ pub(super) fn with_scale<'a>(
                 InvalidFile,
                 "the scheme is asymmetric, but {name}_zero_point is missing"
             );
+            scheme.check_order_is_known(name, &dims, &module)?;
             scheme.block
         }
         (_, Some(extent)) => tile(extent)?,
         _ => [Block::Tensor, Block::Row].into_iter().find(|&block| fits(block, &dims, &scale)).ok_or_else(|| {
             error!(
                 InvalidFile,
-                "{scale:?} can't be applied without a block size in the quantization_config of config.json"
+                "{scale:?} is neither one scale for each matrix of {dims:?} nor one for each row, and no \
+                 quantization_config in config.json gives a block size"
             )
         })?,
     };
