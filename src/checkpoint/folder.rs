@@ -1,6 +1,6 @@
 //! Finding a model's files on disk, and mapping them.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,9 +8,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::header::Header;
+use super::layout::{Index, Weights, ends_with, is_companion, is_plain_name, shard_set, with_other_shards};
 use super::settings::{self, Settings};
 use super::stored::{Data, StoredTensor};
-use super::{Checkpoint, cannot};
+use super::{Checkpoint, cannot, json};
 use crate::Result;
 use crate::error::{ensure, error};
 
@@ -48,42 +49,41 @@ fn regular_size(path: &Path) -> Result<u64> {
     Ok(metadata.len())
 }
 
-fn read_json(path: &Path) -> Result<Value> {
+fn read_text(path: &Path) -> Result<String> {
     let size = regular_size(path)?;
     ensure!(size <= LARGEST_JSON, InvalidFile, "{} is past the limit of {LARGEST_JSON} bytes", path.display());
-    settings::parse_json(&fs::read(path).map_err(cannot("read", path))?).map_err(|error| error.context(path.display()))
+    Ok(json::decode(&fs::read(path).map_err(cannot("read", path))?))
+}
+
+fn read_json(path: &Path) -> Result<Value> {
+    json::parse(&read_text(path)?).map_err(|error| error.context(path.display()))
 }
 
 /// A link that leads nowhere is an error, not an absence.
-fn optional_json(path: &Path) -> Result<Option<Value>> {
-    path.symlink_metadata().is_ok().then(|| read_json(path)).transpose()
+fn optional<T>(path: &Path, read: fn(&Path) -> Result<T>) -> Result<Option<T>> {
+    path.symlink_metadata().is_ok().then(|| read(path)).transpose()
 }
 
-fn read_settings(folder: &Path) -> Result<Settings> {
-    let mut found = Settings::default();
-    if let Some(settings) = optional_json(&folder.join(CONFIG))?.as_mut().and_then(settings::extract) {
-        found.merge(settings)?;
+/// A file that `stands_alone` may be in any folder, so a `config.json` there may be another program's.
+fn read_settings(folder: &Path, stands_alone: bool) -> Result<Settings> {
+    let (mut found, path) = (Settings::default(), folder.join(CONFIG));
+    if let Some(text) = optional(&path, read_text)? {
+        match json::parse(&text) {
+            Ok(mut config) => settings::extract(&mut config).into_iter().try_for_each(|stated| found.merge(stated))?,
+            Err(_) if stands_alone && !settings::may_be_in(&text) => {}
+            Err(error) => return Err(error.context(path.display())),
+        }
     }
     for name in SETTINGS_FILES {
-        if let Some(mut settings) = optional_json(&folder.join(name))? {
+        if let Some(mut settings) = optional(&folder.join(name), read_json)? {
             found.merge(settings::extract(&mut settings).unwrap_or(settings)).map_err(|error| error.context(name))?;
         }
     }
     Ok(found)
 }
 
-/// Whether `name` can only mean a file in the folder itself, on any system.
-pub(super) fn is_plain_name(name: &str) -> bool {
-    !name.is_empty() && !name.starts_with('.') && !name.contains(['/', '\\', ':', '\0'])
-}
-
-fn ends_with(name: &str, suffix: &str) -> bool {
-    name.to_ascii_lowercase().ends_with(suffix)
-}
-
-/// The shard that holds each tensor.
-pub(super) fn read_index(path: &Path) -> Result<BTreeMap<String, String>> {
-    let map = serde_json::from_value::<BTreeMap<String, String>>(read_json(path)?["weight_map"].take());
+pub(super) fn read_index(path: &Path) -> Result<Index> {
+    let map = serde_json::from_value::<Index>(read_json(path)?["weight_map"].take());
     let map = map.ok().filter(|map| !map.is_empty());
     let map = map.ok_or_else(|| error!(InvalidFile, "{} has no weight_map from tensors to files", path.display()))?;
     for shard in map.values() {
@@ -95,56 +95,6 @@ pub(super) fn read_index(path: &Path) -> Result<BTreeMap<String, String>> {
         );
     }
     Ok(map)
-}
-
-/// Which of a folder's files hold the weights.
-pub(super) enum Weights {
-    Index(String),
-    Files(Vec<String>),
-}
-
-impl Weights {
-    pub fn among(names: &[String]) -> Result<Self> {
-        let ending = |suffix| -> Vec<String> {
-            names.iter().filter(|name| is_plain_name(name) && ends_with(name, suffix)).cloned().collect()
-        };
-        let named = |wanted: &str| names.iter().find(|name| name.eq_ignore_ascii_case(wanted)).cloned();
-        if let Some(file) = named("model.safetensors") {
-            return Ok(Self::Files(vec![file]));
-        }
-        let only_index = <[String; 1]>::try_from(ending(".safetensors.index.json")).ok().map(|[index]| index);
-        if let Some(index) = named("model.safetensors.index.json").or(only_index) {
-            return Ok(Self::Index(index));
-        }
-        let (safetensors, gguf) = (ending(".safetensors"), ending(".gguf"));
-        if safetensors.is_empty() {
-            ensure!(!gguf.is_empty(), InvalidFile, "there is no .safetensors or .gguf file in it");
-            let is_one_model = gguf.len() == 1 || shard_set(&gguf[0]).is_some_and(|set| set.len() >= gguf.len());
-            ensure!(is_one_model, InvalidInput, "it has several GGUF files, so name one: {}", gguf.join(", "));
-        }
-        let files = if safetensors.is_empty() { gguf } else { safetensors };
-        let mut needed = files.iter().filter_map(|file| shard_set(file)).flatten();
-        match needed.find(|shard| !files.contains(shard)) {
-            Some(missing) => Err(error!(InvalidFile, "the shard {missing} is missing")),
-            None => Ok(Self::Files(files)),
-        }
-    }
-}
-
-/// Every shard of the set that a name like `model-00001-of-00003.gguf` is in.
-fn shard_set(name: &str) -> Option<Vec<String>> {
-    let (front, back) = name.rsplit_once("-of-")?;
-    let ((stem, number), (total, extension)) = (front.rsplit_once('-')?, back.split_once('.')?);
-    let (width, count) = (number.len(), total.parse::<u16>().ok()?);
-    // Some publishers count from 0, and then the total may or may not include that shard.
-    number.parse::<u16>().ok().filter(|&number| number > 0)?;
-    Some((1..=count).map(|number| format!("{stem}-{number:0width$}-of-{total}.{extension}")).collect())
-}
-
-/// The files that naming one stands for. A split GGUF model has no index, and is named by any of its shards.
-pub(super) fn with_other_shards(name: &str) -> Vec<String> {
-    let set = shard_set(name).filter(|set| ends_with(name, ".gguf") && set.iter().any(|shard| shard == name));
-    set.unwrap_or_else(|| vec![name.into()])
 }
 
 fn file_names(folder: &Path) -> Result<Vec<String>> {
@@ -168,46 +118,36 @@ impl Checkpoint<'static> {
             Some(parent) if !parent.as_os_str().is_empty() => parent,
             _ => Path::new("."),
         };
-        let in_model = |error: crate::Error| error.context(path.display());
-        let mut checkpoint = if path.is_dir() {
-            match Weights::among(&file_names(folder)?).map_err(in_model)? {
-                Weights::Index(index) => Self::open_indexed(folder, &folder.join(index))?,
-                Weights::Files(files) => {
-                    Self::open_files(folder, files.iter().map(|file| folder.join(file)), &BTreeMap::new())?
-                }
-            }
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let weights = if path.is_dir() {
+            let weights = Weights::among(&file_names(folder)?, |index| read_index(&folder.join(index)));
+            weights.map_err(|error| error.context(path.display()))?
         } else if is_index {
-            Self::open_indexed(folder, path)?
+            Weights::of_index(&name, read_index(path)?)
         } else {
-            let shards = path.file_name().and_then(|name| name.to_str()).map(with_other_shards);
-            let files = match shards {
-                Some(shards) if shards.len() > 1 => shards.iter().map(|shard| path.with_file_name(shard)).collect(),
+            let files = match with_other_shards(&name) {
+                shards if shards.len() > 1 => shards.iter().map(|shard| path.with_file_name(shard)).collect(),
                 _ => vec![path.into()],
             };
-            return Self::open_files(folder, files, &BTreeMap::new());
+            return Self::open_files(folder, files, &Index::new(), shard_set(&name).is_none());
         };
+        let (index_file, index) = weights.index.unzip();
+        let files = weights.files.iter().map(|file| folder.join(file)).collect();
+        let mut checkpoint = Self::open_files(folder, files, &index.unwrap_or_default(), false)?;
+        checkpoint.files.extend(index_file.map(|name| folder.join(name)));
         checkpoint.folder = Some(folder.into());
-        checkpoint.config = optional_json(&folder.join(CONFIG))?.map(|mut config| {
-            settings::extract(&mut config);
-            format!("{config:#}\n")
-        });
+        let config = folder.join(CONFIG);
+        let without_settings = |text: String| json::without(&text, |config| drop(settings::extract(config)));
+        let text = optional(&config, read_text)?.map(without_settings).transpose();
+        checkpoint.config = text.map_err(|error| error.context(config.display()))?;
         Ok(checkpoint)
     }
 
-    fn open_indexed(folder: &Path, index: &Path) -> Result<Self> {
-        let index = read_index(index)?;
-        let shards: BTreeSet<_> = index.values().collect();
-        Self::open_files(folder, shards.into_iter().map(|shard| folder.join(shard)), &index)
-    }
-
-    fn open_files(
-        folder: &Path,
-        files: impl IntoIterator<Item = PathBuf>,
-        index: &BTreeMap<String, String>,
-    ) -> Result<Self> {
+    fn open_files(folder: &Path, mut files: Vec<PathBuf>, index: &Index, stands_alone: bool) -> Result<Self> {
         let (mut entries, mut foreign, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-        for path in files {
-            let file = Arc::new(Mapping::open(&path)?);
+        let (mut metadata, mut is_gguf) = (BTreeMap::new(), true);
+        for path in &files {
+            let file = Arc::new(Mapping::open(path)?);
             let in_file = |error: crate::Error| error.context(path.display());
             let header = Header::of_file(file.bytes()).map_err(in_file)?;
             // Where two shards hold one name, the index says which counts.
@@ -221,6 +161,8 @@ impl Checkpoint<'static> {
             let (ours, theirs) = header.apply_manifest(tensors).map_err(in_file)?;
             entries.extend(ours);
             foreign.extend(theirs);
+            metadata.extend(header.metadata);
+            is_gguf &= file.bytes().starts_with(b"GGUF");
         }
         if let Some((name, shard)) = index.iter().find(|(name, _)| !seen.contains(*name)) {
             return Err(error!(
@@ -229,23 +171,24 @@ impl Checkpoint<'static> {
                 folder.join(shard).display()
             ));
         }
-        Self::new(entries, foreign, || read_settings(folder))
+        // Settings beside a GGUF file are those of the model that it was converted from.
+        let settings = || if is_gguf { Ok(Settings::default()) } else { read_settings(folder, stands_alone) };
+        let configs = SETTINGS_FILES.iter().chain([&CONFIG]).map(|name| folder.join(name));
+        files.extend(configs.filter(|path| path.is_file()));
+        Ok(Self { files, metadata, ..Self::new(entries, foreign, settings)? })
+    }
+
+    /// The files that [`Self::open`] depends on: the weights, their index, the config and the quantization settings.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(PathBuf::as_path)
     }
 
     /// The files of [`Self::folder`] that a converted model needs too, such as its tokenizer and licence.
     ///
-    /// Weights, their index, quantization settings and `config.json` are not among them.
+    /// [`Self::files`], weights in other formats, archives, hidden files and subfolders are not among them.
     pub fn companion_files(&self) -> Result<Vec<PathBuf>> {
         let Some(folder) = &self.folder else { return Ok(Vec::new()) };
-        let is_wanted =
-            |name: &String| is_companion(name) && name != CONFIG && !SETTINGS_FILES.contains(&name.as_str());
-        let paths = file_names(folder)?.into_iter().filter(is_wanted).map(|name| folder.join(name));
-        Ok(paths.filter(|path| path.is_file()).collect())
+        let paths = file_names(folder)?.into_iter().filter(|name| is_companion(name)).map(|name| folder.join(name));
+        Ok(paths.filter(|path| path.is_file() && !self.files.contains(path)).collect())
     }
-}
-
-/// Whether a file is part of a model, though it holds no weights.
-pub(super) fn is_companion(name: &str) -> bool {
-    let suffixes = [".json", ".txt", ".model", ".tiktoken", ".jinja", ".py", ".md", "license", "notice"];
-    is_plain_name(name) && suffixes.iter().any(|suffix| ends_with(name, suffix)) && !ends_with(name, ".index.json")
 }

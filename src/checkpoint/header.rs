@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 
 use super::import::{self, Entry, Scales};
-use super::manifest::Manifest;
+use super::manifest::{KEY_PREFIX, Manifest};
 use super::settings::Settings;
 use super::stored::{Data, Storage, StoredTensor};
 use super::{Checkpoint, TensorInfo, gguf};
@@ -50,6 +50,8 @@ pub struct Header {
     pub(super) tensors: Vec<Located>,
     /// Present in tilemul's own files.
     manifest: Option<Manifest>,
+    /// The safetensors metadata that is not the manifest.
+    pub(super) metadata: BTreeMap<String, String>,
 }
 
 /// The outcome of [`Header::parse`]. It is closed on purpose: a caller has to handle each, so none will be added.
@@ -126,7 +128,7 @@ impl Header {
         if let Some(twin) = tensors.iter().find(|tensor| !names.insert(&tensor.name)) {
             return Err(error!(InvalidFile, "there are two tensors named {:?}", twin.name));
         }
-        Ok(Self { tensors, manifest })
+        Ok(Self { tensors, manifest, metadata: BTreeMap::new() })
     }
 
     /// The file's tensors, in order of name.
@@ -173,7 +175,8 @@ impl Header {
             StoredTensor::checked(name, found.storage, &found.dims, Data::Memory(bytes.into()))
         };
         let (entries, foreign) = self.apply_manifest(fetched.into_iter().map(stored).collect::<Result<_>>()?)?;
-        Checkpoint::new(entries, foreign, || Settings::from_config(config))
+        let checkpoint = Checkpoint::new(entries, foreign, || Settings::from_config(config))?;
+        Ok(Checkpoint { metadata: self.metadata.clone(), ..checkpoint })
     }
 
     /// Our own file gives entries. Any other gives its tensors back, for the importers.
@@ -234,7 +237,9 @@ impl<'de> Visitor<'de> for Listing {
 fn parse_safetensors(json: &[u8], file_size: u64) -> Result<Header> {
     let Listing { metadata, records } = serde_json::from_slice(json)
         .map_err(|cause| error!(InvalidFile, "the safetensors header is damaged: {cause}"))?;
-    let manifest = Manifest::parse(&metadata.unwrap_or_default())?;
+    let mut metadata = metadata.unwrap_or_default();
+    let manifest = Manifest::parse(&metadata)?;
+    metadata.retain(|key, _| !key.starts_with(KEY_PREFIX));
     let data_start = 8 + json.len() as u64;
     let locate = |(name, Record { dtype, shape, data_offsets: [start, end] }): (String, Record)| {
         let storage = Storage::named(&dtype).map_err(|error| error.context(&name))?;
@@ -255,5 +260,5 @@ fn parse_safetensors(json: &[u8], file_size: u64) -> Result<Header> {
     if let Some(manifest) = &manifest {
         manifest.check_listed(&tensors)?;
     }
-    Header::new(tensors, manifest, file_size)
+    Ok(Header { metadata, ..Header::new(tensors, manifest, file_size)? })
 }

@@ -11,7 +11,8 @@ use serde::Deserialize;
 use ureq::http::{Response, StatusCode};
 use ureq::tls::{RootCerts, TlsConfig};
 
-use super::folder::{Weights, is_companion, is_plain_name, read_index, with_other_shards};
+use super::folder::read_index;
+use super::layout::{Weights, is_companion, is_plain_name, with_other_shards};
 use super::{Checkpoint, cannot};
 use crate::error::{ensure, error};
 use crate::{Error, ErrorKind, Result};
@@ -180,10 +181,11 @@ impl<'a> Repository<'a> {
         };
         let names: Vec<String> = siblings.into_iter().map(|sibling| sibling.rfilename).collect();
         let mut files: BTreeSet<String> = names.iter().filter(|name| is_companion(name)).cloned().collect();
-        match self.id.file.map_or_else(|| Weights::among(&names), |file| Ok(Weights::Files(with_other_shards(file))))? {
-            Weights::Files(weights) => files.extend(weights),
-            Weights::Index(index) => files.extend(read_index(&self.download(&sha, &index, progress)?)?.into_values()),
-        }
+        let weights = match self.id.file {
+            Some(file) => with_other_shards(file),
+            None => Weights::among(&names, |index| read_index(&self.download(&sha, index, progress)?))?.files,
+        };
+        files.extend(weights);
         for file in files {
             self.download(&sha, &file, progress)?;
         }

@@ -12,6 +12,7 @@ use crate::error::{ensure, error};
 use crate::{Format, Plane, Result};
 
 const VERSION: &str = "1";
+pub(super) const KEY_PREFIX: &str = "tilemul.";
 const VERSION_KEY: &str = "tilemul.version";
 const TENSORS_KEY: &str = "tilemul.tensors";
 const ROW_MAJOR: &str = "row-major";
@@ -46,7 +47,7 @@ pub(super) struct Manifest(BTreeMap<String, Description>);
 impl Manifest {
     /// None for a file that is not ours.
     pub fn parse(metadata: &BTreeMap<String, String>) -> Result<Option<Self>> {
-        let mut keys = metadata.keys().filter(|key| key.starts_with("tilemul."));
+        let mut keys = metadata.keys().filter(|key| key.starts_with(KEY_PREFIX));
         let Some(version) = metadata.get(VERSION_KEY) else {
             ensure!(keys.next().is_none(), InvalidFile, "the metadata lacks {VERSION_KEY}");
             return Ok(None);

@@ -10,6 +10,9 @@ mod header;
 mod hub;
 mod import;
 mod info;
+mod json;
+#[cfg(not(target_family = "wasm"))]
+mod layout;
 mod manifest;
 mod settings;
 mod stored;
@@ -48,6 +51,9 @@ use settings::Settings;
 pub struct Checkpoint<'a> {
     /// In order of name.
     entries: Vec<Entry<'a>>,
+    #[cfg(not(target_family = "wasm"))]
+    files: Vec<PathBuf>,
+    metadata: BTreeMap<String, String>,
     folder: Option<PathBuf>,
     config: Option<String>,
     /// The entry whose pages the next read gives back.
@@ -97,7 +103,15 @@ impl<'a> Checkpoint<'a> {
             let name = &pair[0].info.name;
             ensure!(*name != pair[1].info.name, InvalidFile, "there are two tensors named {name:?}");
         }
-        Ok(Self { entries, folder: None, config: None, last_read: AtomicUsize::new(0) })
+        Ok(Self {
+            entries,
+            #[cfg(not(target_family = "wasm"))]
+            files: Vec::new(),
+            metadata: BTreeMap::new(),
+            folder: None,
+            config: None,
+            last_read: AtomicUsize::new(0),
+        })
     }
 
     /// Every tensor, in order of name. A quantized weight is one tensor, however many it is stored as.
@@ -131,9 +145,16 @@ impl<'a> Checkpoint<'a> {
         self.folder.as_deref()
     }
 
-    /// That folder's `config.json`, as strict JSON and without the quantization settings, which reading has applied.
+    /// That folder's `config.json`, without the quantization settings, which reading has applied.
+    ///
+    /// Numbers are as the file spells them, so it may have Python's `NaN` or `Infinity`, which strict JSON lacks.
     pub fn config(&self) -> Option<&str> {
         self.config.as_deref()
+    }
+
+    /// The keys and values of the safetensors files' `__metadata__`, other than tilemul's own.
+    pub fn metadata(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.metadata.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     fn index_of(&self, name: &str) -> Result<usize> {

@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 
+use super::json;
 use crate::Result;
 use crate::error::{ensure, error};
 
@@ -22,34 +23,10 @@ const SYNONYMS: [(&str, &str); 6] = [
 /// The settings that decide how bytes decode. Two files may not disagree on them.
 const DECISIVE: [&str; 3] = ["quant_method", "format", "version"];
 
-/// Parses JSON as Python and Windows editors write it: with NaN and Infinity, a byte order mark, or in UTF-16.
-pub(super) fn parse_json(bytes: &[u8]) -> Result<Value> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
-    ensure!(!text.starts_with("version https://git-lfs"), InvalidFile, "this is a Git LFS pointer: run `git lfs pull`");
-    let mut in_string = false;
-    let mut strict = String::with_capacity(text.len());
-    for piece in text.split_inclusive('"') {
-        if in_string {
-            strict += piece;
-            let backslashes = piece.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
-            in_string = backslashes % 2 == 1;
-        } else {
-            strict += &piece.replace("-Infinity", "null").replace("Infinity", "null").replace("NaN", "null");
-            in_string = true;
-        }
-    }
-    match serde_json::from_str(&strict) {
-        Ok(object @ Value::Object(_)) => Ok(object),
-        Ok(_) => Err(error!(InvalidFile, "this is not a JSON object")),
-        Err(cause) => Err(error!(InvalidFile, "this is not valid JSON: {cause}")),
-    }
+/// Whether a `config.json` that does not parse may hold settings.
+#[cfg(not(target_family = "wasm"))]
+pub(super) fn may_be_in(text: &str) -> bool {
+    json::is_lfs_pointer(text) || KEYS.iter().any(|key| text.contains(key))
 }
 
 /// Takes the settings out of a `config.json`.
@@ -77,7 +54,8 @@ impl Settings {
     pub fn from_config(config: Option<&str>) -> Result<Self> {
         let mut settings = Self::default();
         if let Some(text) = config {
-            let mut config = parse_json(text.as_bytes()).map_err(|error| error.context("the config"))?;
+            let mut config =
+                json::parse(&json::decode(text.as_bytes())).map_err(|error| error.context("the config"))?;
             settings.merge(extract(&mut config).unwrap_or(config))?;
         }
         Ok(settings)

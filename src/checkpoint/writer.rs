@@ -8,7 +8,7 @@ use tempfile::NamedTempFile;
 
 use super::header::{LONGEST_HEADER, METADATA_KEY, Record};
 use super::info::{Contents, FilePlane, TensorInfo};
-use super::manifest::{Manifest, plane_key};
+use super::manifest::{KEY_PREFIX, Manifest, plane_key};
 use super::{Checkpoint, cannot};
 use crate::error::{ensure, error};
 use crate::{HostTensor, Plane, Result};
@@ -40,6 +40,15 @@ pub struct CheckpointWriter {
 impl CheckpointWriter {
     /// Starts a file that will hold `tensors`, which may then be written in any order.
     pub fn create(path: impl AsRef<Path>, tensors: impl IntoIterator<Item = TensorInfo>) -> Result<Self> {
+        Self::create_with_metadata(path, tensors, [])
+    }
+
+    /// [`Self::create`], with more keys and values in the file's `__metadata__`. No key may start with `tilemul.`.
+    pub fn create_with_metadata<'a>(
+        path: impl AsRef<Path>,
+        tensors: impl IntoIterator<Item = TensorInfo>,
+        metadata: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self> {
         let tensors: Vec<_> = tensors.into_iter().collect();
         let mut pending = HashMap::new();
         for info in &tensors {
@@ -52,6 +61,10 @@ impl CheckpointWriter {
         // Safetensors allows no gaps, so only widest first keeps every plane aligned.
         planes.sort_by_key(|(.., plane)| std::cmp::Reverse(plane.storage.bytes(&[8]).unwrap_or(0)));
         let mut header = serde_json::json!({ METADATA_KEY: manifest.metadata() });
+        for (key, value) in metadata {
+            ensure!(!key.starts_with(KEY_PREFIX), InvalidInput, "the metadata key {key:?} is reserved");
+            header[METADATA_KEY][key] = value.into();
+        }
         let mut end = 0;
         for (name, holder, FilePlane { plane, storage, dims }) in planes {
             let start = end;

@@ -1,5 +1,6 @@
 //! Checkpoints, through the library.
 
+mod folders;
 mod guesses;
 mod headers;
 mod products;

@@ -92,6 +92,21 @@ fn a_model_is_downloaded_once_and_then_works_offline() {
     assert!(hub.take_requests().is_empty());
 }
 
+#[test]
+fn the_shards_beside_model_safetensors_and_any_tokenizer_are_downloaded() {
+    let index = br#"{"weight_map": {"up.weight": "model.safetensors", "mtp.weight": "mtp.safetensors"}}"#;
+    let hub = Hub::serve(vec![
+        ("model.safetensors.index.json", index.into()),
+        ("model.safetensors", weights()),
+        ("mtp.safetensors", serialize(&[("mtp.weight", &Array::random(&[16, 64], 2))])),
+        ("source.spm", b"pieces".into()),
+    ]);
+    let sandbox = Sandbox::new();
+    succeeds(&mut hub.command(&sandbox, "quantize acme/tiny -o out --format bf16"));
+    assert!(sandbox.load("out/model.safetensors").keys().eq(["mtp.weight", "up.weight"]));
+    assert_eq!(sandbox.read("out/source.spm"), b"pieces");
+}
+
 /// A GGUF file that holds one F32 value.
 fn gguf(name: &str) -> Vec<u8> {
     let counts = [1, 0, name.len() as u64].map(u64::to_le_bytes).concat();
