@@ -11,5 +11,6 @@ mod imports;
 #[cfg(unix)]
 mod limits;
 mod matmul;
+mod outputs;
 mod quantize;
 mod support;

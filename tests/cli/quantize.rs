@@ -106,11 +106,6 @@ fn a_sharded_folder_gives_a_folder_with_its_config_and_tokenizer() {
         assert_eq!(sandbox.run("inspect out").matches(format).count(), 2);
     }
     assert!(String::from_utf8(sandbox.read("out/config.json")).unwrap().contains("hidden_size"));
-
-    sandbox.refuses("quantize model -o model --format mxfp4", &["own folder"]);
-    sandbox.write("project/config.json", "mine");
-    sandbox.refuses("quantize model -o project --format mxfp4", &["config.json would be replaced"]);
-    assert_eq!((sandbox.list("project").len(), sandbox.read("project/config.json")), (1, b"mine".into()));
 }
 
 #[test]

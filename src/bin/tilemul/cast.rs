@@ -76,6 +76,7 @@ pub fn run(args: Args, global: &Global) -> Outcome {
     let format: Format = args.format.parse()?;
     let input = Operand::open(&args.input)?;
     let grad = args.grad.as_deref().map(Operand::open).transpose()?;
+    destination::check_spares(&args.output, grad.iter().chain([&input]).map(|operand| &operand.model))?;
 
     let device = global.device()?;
     let x = input.upload(&device)?;
@@ -101,7 +102,7 @@ pub fn run(args: Args, global: &Global) -> Outcome {
     let infos =
         asked.iter().map(|&(name, tensor, outer)| describe(name, tensor, outer)).collect::<Result<Vec<_>, _>>()?;
 
-    let mut writer = destination::file(&args.output, infos.clone())?;
+    let mut writer = destination::file(&args.output, infos.clone(), [])?;
     for (name, tensor, _) in asked {
         writer.write(name, &tensor.to_planes()?)?;
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use indicatif::DecimalBytes;
 use tilemul::{Checkpoint, Device, Format, HostTensor, Plane, TensorInfo};
 
+use crate::model_folder::inherited_metadata;
 use crate::output::say;
 use crate::{Global, Outcome, destination, model, progress};
 
@@ -53,11 +54,12 @@ fn values<'a>(device: &Device, model: &'a Checkpoint, info: &TensorInfo) -> Outc
 
 pub fn run(args: Args, global: &Global) -> Outcome {
     let model = model::open(&args.input)?;
+    destination::check_spares(&args.output, [&model])?;
     let results = model.tensors().map(|info| TensorInfo::new(info.name(), Format::F32, info.dims()));
     let results = results.collect::<Result<Vec<_>, _>>()?;
     let (count, size) = (results.len(), DecimalBytes(results.iter().map(TensorInfo::bytes).sum()));
     let device = global.device()?;
-    let mut writer = destination::file(&args.output, results)?;
+    let mut writer = destination::file(&args.output, results, inherited_metadata(&model))?;
     progress::for_each_tensor(&model, |info| Ok(writer.write(info.name(), &values(&device, &model, info)?)?))?;
     writer.finish()?;
     say!("wrote {size} to {}: {count} F32 tensor{}", args.output.display(), if count == 1 { "" } else { "s" })

@@ -4,15 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
-use tempfile::TempDir;
-use tilemul::{CheckpointWriter, TensorInfo};
+use tilemul::{Checkpoint, CheckpointWriter, TensorInfo};
 
 use crate::Outcome;
 
 pub const WEIGHTS_FILE: &str = "model.safetensors";
 
 /// The temporary files and folders that a signal must remove. Holding the lock puts the signal off.
-fn unfinished() -> MutexGuard<'static, Vec<PathBuf>> {
+pub fn unfinished() -> MutexGuard<'static, Vec<PathBuf>> {
     static PATHS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
     static HANDLER: Once = Once::new();
     HANDLER.call_once(handle_signals);
@@ -46,58 +45,32 @@ fn handle_signals() {
     }
 }
 
+/// Whether both paths lead to one file or folder, through any symlinks.
+pub fn is_same(first: &Path, second: &Path) -> bool {
+    first.canonicalize().is_ok_and(|first| second.canonicalize().is_ok_and(|second| first == second))
+}
+
+/// Checks that writing the file `output` leaves each of `inputs` as it is.
+pub fn check_spares<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Checkpoint<'static>>) -> Outcome {
+    for input in inputs {
+        // A new model.safetensors would be opened in place of the folder's shards.
+        let hides_shards = output.file_name() == Some(WEIGHTS_FILE.as_ref())
+            && input.folder().is_some_and(|folder| is_same(folder, &output.with_file_name(".")));
+        if hides_shards || input.files().any(|file| is_same(file, output)) {
+            return Err(format!("{} would replace an input: choose another output", output.display()).into());
+        }
+    }
+    Ok(())
+}
+
 /// Starts a file that will hold `tensors`.
-pub fn file(path: &Path, tensors: impl IntoIterator<Item = TensorInfo>) -> Outcome<CheckpointWriter> {
+pub fn file<'a>(
+    path: &Path,
+    tensors: impl IntoIterator<Item = TensorInfo>,
+    metadata: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Outcome<CheckpointWriter> {
     let mut unfinished = unfinished();
-    let writer = CheckpointWriter::create(path, tensors)?;
+    let writer = CheckpointWriter::create_with_metadata(path, tensors, metadata)?;
     unfinished.push(writer.temporary_path().into());
     Ok(writer)
-}
-
-/// A model's folder. Its files are made out of sight, and move into place together.
-pub struct Folder {
-    path: PathBuf,
-    staging: TempDir,
-}
-
-fn cannot_write(path: &Path) -> impl Fn(std::io::Error) -> String {
-    move |cause| format!("can't write {}: {cause}", path.display())
-}
-
-impl Folder {
-    pub fn create(path: &Path) -> Outcome<Self> {
-        if path.exists() && !path.is_dir() {
-            return Err(format!("can't write the folder {}: a file has that name", path.display()).into());
-        }
-        // Staging inside an existing folder stays on its file system, even if it is a mount point.
-        let near = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
-        let mut unfinished = unfinished();
-        let staging = tempfile::Builder::new().prefix(".tilemul-").tempdir_in(near).map_err(cannot_write(path))?;
-        unfinished.push(staging.path().into());
-        Ok(Self { path: path.into(), staging })
-    }
-
-    /// Adds a small file. Only an earlier model's files are ever replaced.
-    pub fn add(&self, name: &Path, contents: &[u8]) -> Outcome {
-        let target = self.path.join(name);
-        if target.exists() && !self.path.join(WEIGHTS_FILE).exists() {
-            return Err(format!("{} would be replaced: choose a new or an empty folder", target.display()).into());
-        }
-        let _no_signal = unfinished();
-        Ok(fs::write(self.staging.path().join(name), contents).map_err(cannot_write(&target))?)
-    }
-
-    pub fn weights(&self, tensors: impl IntoIterator<Item = TensorInfo>) -> Outcome<CheckpointWriter> {
-        file(&self.staging.path().join(WEIGHTS_FILE), tensors)
-    }
-
-    pub fn finish(self) -> Outcome {
-        let _no_signal = unfinished();
-        let move_each = || {
-            let files = fs::read_dir(self.staging.path())?.collect::<Result<Vec<_>, _>>()?;
-            files.iter().try_for_each(|file| fs::rename(file.path(), self.path.join(file.file_name())))
-        };
-        let moved = if self.path.is_dir() { move_each() } else { fs::rename(self.staging.path(), &self.path) };
-        Ok(moved.map_err(cannot_write(&self.path))?)
-    }
 }

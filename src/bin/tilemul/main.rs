@@ -11,6 +11,7 @@ mod devices;
 mod inspect;
 mod matmul;
 mod model;
+mod model_folder;
 mod output;
 mod plan;
 mod progress;

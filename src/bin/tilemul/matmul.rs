@@ -47,6 +47,7 @@ pub fn run(args: Args, global: &Global) -> Outcome {
     let out_type: Option<Format> = args.out_type.as_deref().map(str::parse).transpose()?;
     let (a, b) = (Operand::open(&args.a)?, Operand::open(&args.b)?);
     let bias = args.bias.as_deref().map(Operand::open).transpose()?;
+    destination::check_spares(&args.output, bias.iter().chain([&a, &b]).map(|operand| &operand.model))?;
     let stack = stack_axes(&a.info, &b.info)?;
 
     let device = global.device()?;
@@ -60,7 +61,7 @@ pub fn run(args: Args, global: &Global) -> Outcome {
     let c = out_type.map_or(call, |format| call.output(format)).run()?;
 
     let dims = [stack, &[c.shape().rows(), c.shape().cols()]].concat();
-    let mut writer = destination::file(&args.output, [TensorInfo::new("c", c.format(), &dims)?])?;
+    let mut writer = destination::file(&args.output, [TensorInfo::new("c", c.format(), &dims)?], [])?;
     writer.write("c", &c.to_planes()?)?;
     writer.finish()?;
     say!("wrote c, {} {dims:?}, to {}", c.format(), args.output.display())

@@ -28,7 +28,7 @@ pub fn open(model: &Path) -> tilemul::Result<Checkpoint<'static>> {
 
 /// One tensor, named as `FILE` or `FILE:TENSOR`.
 pub struct Operand {
-    model: Checkpoint<'static>,
+    pub model: Checkpoint<'static>,
     pub info: TensorInfo,
 }
 

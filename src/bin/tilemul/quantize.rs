@@ -1,17 +1,18 @@
 //! `tilemul quantize`.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use globset::{Glob, GlobMatcher};
 use indicatif::DecimalBytes;
 use tilemul::{Checkpoint, CheckpointWriter, Device, Format, TensorInfo};
 
-use crate::destination::{self, Folder};
+use crate::model_folder::{self, ModelFolder, inherited_metadata};
 use crate::output::{Table, printable, say};
 use crate::role::Role;
-use crate::{Global, Outcome, model, progress};
+use crate::{Global, Outcome, destination, model, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -86,20 +87,12 @@ impl Recipe {
     }
 }
 
-/// A folder that has the model's config, tokenizer and so on, and awaits its weights.
-fn folder_for(model: &Checkpoint<'static>, path: &Path) -> Outcome<Folder> {
-    if path.canonicalize().is_ok_and(|path| model.folder().and_then(|input| input.canonicalize().ok()) == Some(path)) {
-        return Err(format!("{} is the model's own folder: choose another for the output", path.display()).into());
-    }
-    let folder = Folder::create(path)?;
-    if let Some(config) = model.config() {
-        folder.add(Path::new("config.json"), config.as_bytes())?;
-    }
-    for file in model.companion_files()? {
-        let contents = fs::read(&file).map_err(|cause| format!("can't read {}: {cause}", file.display()))?;
-        folder.add(Path::new(file.file_name().unwrap_or_default()), &contents)?;
-    }
-    Ok(folder)
+/// One safetensors file can replace itself, since the result has all its tensors and metadata.
+fn is_in_place(input: &Path, output: &Path) -> bool {
+    let mut magic = [0; 4];
+    destination::is_same(input, output)
+        && File::open(input).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic != *b"GGUF"
 }
 
 pub fn run(args: Args, global: &Global) -> Outcome {
@@ -111,13 +104,25 @@ pub fn run(args: Args, global: &Global) -> Outcome {
     let results = model.tensors().map(|info| recipe.result(info)).collect::<Result<Vec<_>, _>>()?;
     let device = global.device()?;
     let names_file = args.output.extension().is_some_and(|extension| extension == "safetensors");
+    let mut left_out = Vec::new();
     if model.folder().is_none() || names_file {
-        recipe.write(&device, &model, destination::file(&args.output, results.clone())?)?;
+        if model.folder().is_some() || !is_in_place(&args.input, &args.output) {
+            destination::check_spares(&args.output, [&model])?;
+        }
+        recipe.write(&device, &model, destination::file(&args.output, results.clone(), inherited_metadata(&model))?)?;
     } else {
-        let folder = folder_for(&model, &args.output)?;
-        recipe.write(&device, &model, folder.weights(results.clone())?)?;
+        left_out = model_folder::left_out(&model)?;
+        if !args.input.exists() {
+            left_out.push("any subfolders, archives and other weights that the hub has".into());
+        }
+        let folder = ModelFolder::create(&args.output, &model)?;
+        recipe.write(&device, &model, folder.weights(results.clone(), &model)?)?;
         folder.finish()?;
     }
+    say!("{}", recipe.summary(&model, &results))?;
+    if !left_out.is_empty() {
+        say!("left out: {}", left_out.join(", "))?;
+    }
     let size = DecimalBytes(results.iter().map(TensorInfo::bytes).sum());
-    say!("{}\nwrote {size} to {}", recipe.summary(&model, &results), args.output.display())
+    say!("wrote {size} to {}", args.output.display())
 }

@@ -1,0 +1,135 @@
+//! The folder that `quantize` writes: new weights, beside the input's other files.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+use tilemul::{Checkpoint, CheckpointWriter, TensorInfo};
+
+use crate::Outcome;
+use crate::destination::{self, WEIGHTS_FILE, is_same, unfinished};
+use crate::output::printable;
+
+/// The key under which the weights' metadata lists the folder's files, which a later run may then replace.
+const FILES_KEY: &str = "tilemul_quantize.files";
+
+/// The metadata of `model` that is still true of a conversion.
+pub fn inherited_metadata<'a>(model: &'a Checkpoint) -> impl Iterator<Item = (&'a str, &'a str)> {
+    model.metadata().filter(|(key, _)| *key != FILES_KEY)
+}
+
+fn cannot(verb: &str, path: &Path) -> impl Fn(io::Error) -> String {
+    move |cause| format!("can't {verb} {}: {cause}", path.display())
+}
+
+fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+/// What is in `folder`, other than the system's and other tools' own, such as `.git`.
+fn contents(folder: &Path) -> Outcome<Vec<PathBuf>> {
+    let paths = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = paths.map_err(cannot("list", folder))?;
+    paths.retain(|path| !name_of(path).starts_with('.') && !path.ends_with("lost+found"));
+    paths.sort();
+    Ok(paths)
+}
+
+/// The files of an earlier run in `folder`, or an error if it holds anything else.
+fn replaceable_files(folder: &Path) -> Outcome<Vec<PathBuf>> {
+    let listed = |earlier: Checkpoint| {
+        let (_, list) = earlier.metadata().find(|(key, _)| *key == FILES_KEY)?;
+        serde_json::from_str::<Vec<String>>(list).ok()
+    };
+    let ours = Checkpoint::open(folder.join(WEIGHTS_FILE)).ok().and_then(listed).unwrap_or_default();
+    let present = contents(folder)?;
+    match present.iter().find(|path| path.is_dir() || !ours.contains(&name_of(path))) {
+        None => Ok(present),
+        Some(other) => Err(format!(
+            "{} holds {}, which `quantize` did not write there: choose a new or an empty folder",
+            folder.display(),
+            printable(&name_of(other))
+        )
+        .into()),
+    }
+}
+
+/// The names in `model`'s folder that its conversion lacks.
+pub fn left_out(model: &Checkpoint<'static>) -> Outcome<Vec<String>> {
+    let (companions, mut paths) = (model.companion_files()?, model.folder().map_or(Ok(Vec::new()), contents)?);
+    paths.retain(|path| !companions.contains(path) && model.files().all(|file| file != path));
+    Ok(paths.iter().map(|path| printable(&name_of(path)) + if path.is_dir() { "/" } else { "" }).collect())
+}
+
+/// Its files are made out of sight, and move into place together.
+pub struct ModelFolder {
+    path: PathBuf,
+    staging: TempDir,
+    names: Vec<String>,
+}
+
+impl ModelFolder {
+    /// Starts a folder that has `model`'s config, tokenizer and so on, and awaits its weights.
+    pub fn create(path: &Path, model: &Checkpoint<'static>) -> Outcome<Self> {
+        if model.folder().is_some_and(|input| is_same(input, path)) {
+            return Err(format!("{} is the model's own folder: choose another for the output", path.display()).into());
+        }
+        if path.is_dir() {
+            replaceable_files(path)?.iter().try_for_each(|file| destination::check_spares(file, [model]))?;
+        } else if path.exists() {
+            return Err(format!("can't write the folder {}: a file has that name", path.display()).into());
+        }
+        let mut folder = Self { path: path.into(), staging: Self::staging(path)?, names: vec![WEIGHTS_FILE.into()] };
+        if let Some(config) = model.config() {
+            folder.add("config.json".into(), config.as_bytes())?;
+        }
+        for file in model.companion_files()? {
+            folder.add(name_of(&file), File::open(&file).map_err(cannot("read", &file))?)?;
+        }
+        Ok(folder)
+    }
+
+    fn staging(path: &Path) -> Outcome<TempDir> {
+        // Staging inside an existing folder stays on its file system, even if it is a mount point.
+        let near = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
+        let mut unfinished = unfinished();
+        let staging = tempfile::Builder::new().prefix(".tilemul-").tempdir_in(near).map_err(cannot("write", path))?;
+        unfinished.push(staging.path().into());
+        Ok(staging)
+    }
+
+    fn add(&mut self, name: String, mut contents: impl io::Read) -> Outcome {
+        let no_signal = unfinished();
+        let file = File::create(self.staging.path().join(&name));
+        drop(no_signal);
+        file.and_then(|mut file| io::copy(&mut contents, &mut file))
+            .map_err(cannot("write", &self.path.join(&name)))?;
+        self.names.push(name);
+        Ok(())
+    }
+
+    pub fn weights(&self, tensors: Vec<TensorInfo>, model: &Checkpoint) -> Outcome<CheckpointWriter> {
+        let list = serde_json::to_string(&self.names)?;
+        let metadata = inherited_metadata(model).chain([(FILES_KEY, list.as_str())]);
+        destination::file(&self.staging.path().join(WEIGHTS_FILE), tensors, metadata)
+    }
+
+    pub fn finish(self) -> Outcome {
+        let _no_signal = unfinished();
+        if !self.path.is_dir() {
+            return Ok(fs::rename(self.staging.path(), &self.path).map_err(cannot("write", &self.path))?);
+        }
+        let earlier = replaceable_files(&self.path)?;
+        for name in &self.names {
+            let target = self.path.join(name);
+            fs::rename(self.staging.path().join(name), &target).map_err(cannot("write", &target))?;
+        }
+        // Where names ignore case, an earlier `readme.md` is now the new `README.md`.
+        let is_new = |file: &Path| self.names.iter().any(|name| is_same(file, &self.path.join(name)));
+        for stale in earlier.iter().filter(|file| !is_new(file)) {
+            fs::remove_file(stale).map_err(cannot("remove", stale))?;
+        }
+        Ok(())
+    }
+}

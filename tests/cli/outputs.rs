@@ -1,0 +1,126 @@
+//! An output costs the user no file, and lacks nothing of its input without saying so.
+
+use std::collections::HashMap;
+use std::fs;
+
+use safetensors::SafeTensors;
+use safetensors::tensor::TensorView;
+
+use crate::support::{Array, Sandbox};
+
+/// Writes a model with these files beside its weights, each holding its own path.
+fn save_model(sandbox: &Sandbox, folder: &str, files: &[&str]) {
+    sandbox.save(&format!("{folder}/model.safetensors"), &[("up.weight", &Array::random(&[8, 64], 1))]);
+    files.iter().map(|file| format!("{folder}/{file}")).for_each(|path| sandbox.write(&path, &path));
+}
+
+#[track_caller]
+fn refuses_and_spares(sandbox: &Sandbox, line: &str, cause: &str, file: &str) {
+    let before = sandbox.read(file);
+    sandbox.refuses(line, &[cause]);
+    assert!(sandbox.read(file) == before, "{line}");
+}
+
+#[test]
+fn an_output_never_replaces_an_input() {
+    let (sandbox, matrix) = (Sandbox::new(), Array::random(&[8, 64], 1));
+    sandbox.save("x", &[("x", &matrix)]);
+    sandbox.save("all", &[("x", &matrix), ("w", &matrix), ("bias", &Array::random(&[8], 2))]);
+    sandbox.write("g.gguf", include_bytes!("../data/imports/gguf/model.gguf"));
+    save_model(&sandbox, "model", &[]);
+    sandbox.write("model/config.json", "{}");
+    let commands = [
+        ("matmul all:x x", "all"),
+        ("matmul x all:w", "./all"),
+        ("matmul x x --bias all:bias", "all"),
+        ("cast all:x", "all"),
+        ("cast x --op dgelu --grad all:w", "all"),
+        ("dequantize all", "all"),
+        ("dequantize model", "model/config.json"),
+        ("quantize model --format mxfp8", "model/model.safetensors"),
+        ("quantize g.gguf --format mxfp8", "g.gguf"),
+    ];
+    for (command, output) in commands {
+        refuses_and_spares(&sandbox, &format!("{command} -o {output}"), "would replace an input", output);
+    }
+    sandbox.save("shards/one.safetensors", &[("w", &matrix)]);
+    sandbox.refuses("dequantize shards -o shards/model.safetensors", &["would replace an input"]);
+    assert_eq!(sandbox.list("shards"), ["one.safetensors"]);
+    sandbox.run("dequantize model -o model/values.safetensors");
+}
+
+#[test]
+#[cfg(unix)]
+fn an_input_is_known_through_symlinks() {
+    let sandbox = Sandbox::new();
+    save_model(&sandbox, "blobs", &[]);
+    fs::create_dir(sandbox.path("snapshot")).unwrap();
+    std::os::unix::fs::symlink("../blobs/model.safetensors", sandbox.path("snapshot/model.safetensors")).unwrap();
+    for output in ["snapshot/model.safetensors", "blobs/model.safetensors"] {
+        let line = format!("quantize snapshot -o {output} --format mxfp8");
+        refuses_and_spares(&sandbox, &line, "would replace an input", output);
+    }
+}
+
+#[test]
+fn only_a_folder_that_quantize_wrote_is_replaced() {
+    let sandbox = Sandbox::new();
+    save_model(&sandbox, "first", &["chat_template.jinja", "README.md"]);
+    save_model(&sandbox, "second", &["README.md"]);
+    fs::create_dir_all(sandbox.path("out/.git")).unwrap();
+    sandbox.run("quantize first -o out --format mxfp8");
+    sandbox.run("quantize second -o out --format mxfp8");
+    assert_eq!(sandbox.list("out"), [".git", "README.md", "model.safetensors"]);
+    assert_eq!(sandbox.read("out/README.md"), b"second/README.md");
+
+    sandbox.run("quantize second/model.safetensors -o second/model.safetensors --format mxfp8");
+    sandbox.write("project/config.json", "mine");
+    sandbox.write("out/notes.txt", "mine");
+    let refusals = [
+        ("out -o first", "did not write", "first/model.safetensors"),
+        ("first -o second", "did not write", "second/README.md"),
+        ("first -o project", "holds config.json", "project/config.json"),
+        ("first -o out", "holds notes.txt", "out/model.safetensors"),
+        ("first -o first", "own folder", "first/model.safetensors"),
+    ];
+    for (paths, cause, file) in refusals {
+        refuses_and_spares(&sandbox, &format!("quantize {paths} --format int4-g32"), cause, file);
+    }
+}
+
+#[test]
+fn a_folders_other_files_are_copied_or_named() {
+    let sandbox = Sandbox::new();
+    let copied = ["LICENSE-MODEL", "README.pt.md", "bpe.codes", "source.spm", "tokenizer.model.v3"];
+    let others = ["1_Pooling/config.json", "model.onnx_data", "pytorch_model.bin", "pytorch_model.bin.index.json"];
+    save_model(&sandbox, "model", &[&copied[..], &others].concat());
+    sandbox.write("model/config.json", r#"{"limit": Infinity}"#);
+    let summary = sandbox.run("quantize model -o out --format mxfp8");
+    let line = "left out: 1_Pooling/, model.onnx_data, pytorch_model.bin, pytorch_model.bin.index.json\n";
+    assert!(summary.contains(line), "{summary}");
+    assert_eq!(sandbox.list("out").len(), copied.len() + 2);
+    for name in copied {
+        assert_eq!(sandbox.read(&format!("out/{name}")), format!("model/{name}").as_bytes());
+    }
+    assert_eq!(sandbox.read("out/config.json"), b"{\n  \"limit\": Infinity\n}\n");
+}
+
+#[test]
+fn metadata_is_carried_over() {
+    let (sandbox, weight) = (Sandbox::new(), Array::random(&[8, 64], 1));
+    let view = TensorView::new(weight.dtype, weight.shape.clone(), &weight.bytes).unwrap();
+    let metadata = HashMap::from([("modelspec.title".into(), "tiny".into())]);
+    sandbox.write("model/model.safetensors", safetensors::serialize([("w", view)], Some(metadata)).unwrap());
+    let steps = [
+        ("quantize model -o out --format mxfp8", "out/model.safetensors"),
+        ("quantize out/model.safetensors -o file --format mxfp8", "file"),
+        ("dequantize out -o values", "values"),
+    ];
+    for (line, output) in steps {
+        sandbox.run(line);
+        let (_, header) = SafeTensors::read_metadata(&sandbox.read(output)).unwrap();
+        let metadata = header.metadata().as_ref().unwrap();
+        assert_eq!(metadata["modelspec.title"], "tiny");
+        assert_eq!(metadata.contains_key("tilemul_quantize.files"), output.contains('/'), "{line}");
+    }
+}
