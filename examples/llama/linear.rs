@@ -14,6 +14,22 @@ pub struct Formats {
     pub activations: Format,
 }
 
+pub fn lacks_scale(format: Format) -> bool {
+    format.block().is_none() && format.element().bits() <= 8
+}
+
+/// Without a scale, small values round to 0, and a model of zeros would still run.
+fn quantize(device: &Device, tensor: &Tensor, format: Format) -> Outcome<Tensor> {
+    let has_values = |tensor: &Tensor| -> Outcome<bool> {
+        Ok(device.dequantize(tensor, Format::F32)?.to_vec::<f32>()?.iter().any(|&value| value != 0.0))
+    };
+    let quantized = device.quantize(tensor, format)?;
+    if lacks_scale(format) && !has_values(&quantized)? && has_values(tensor)? {
+        return Err(format!("{format} has no scale, and rounds a whole matrix to 0: try {format}-g32").into());
+    }
+    Ok(quantized)
+}
+
 pub struct Linear {
     weight: Prepared,
     bias: Option<Tensor>,
@@ -44,8 +60,8 @@ impl Loader<'_> {
         let (device, stored) = (self.device, self.tensor(name, &dims)?);
         let matrix = match format.filter(|&format| format != stored.format()) {
             None => stored,
-            Some(format) if stored.format().is_plain_float() => device.quantize(&stored, format)?,
-            Some(format) => device.quantize(&device.dequantize(&stored, Format::F32)?, format)?,
+            Some(format) if stored.format().is_plain_float() => quantize(device, &stored, format)?,
+            Some(format) => quantize(device, &device.dequantize(&stored, Format::F32)?, format)?,
         };
         self.bytes.update(|bytes| bytes + matrix.format().bits_per_weight(dims) * (dims[0] * dims[1]) as f64 / 8.0);
         Ok(matrix)
@@ -71,7 +87,7 @@ pub fn project<const COUNT: usize>(
     layers: &[Linear; COUNT],
 ) -> Outcome<[Vec<f32>; COUNT]> {
     let width = layers[0].weight.shape().cols();
-    let input = device.quantize(&device.upload(input, [input.len() / width, width])?, activations)?;
+    let input = quantize(device, &device.upload(input, [input.len() / width, width])?, activations)?;
     let products = layers.each_ref().map(|Linear { weight, bias }| {
         let call = device.matmul(&input, weight).output(Format::F32);
         bias.as_ref().map_or(call, |bias| call.bias(bias)).run()

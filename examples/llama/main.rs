@@ -90,6 +90,11 @@ fn run(cli: Cli) -> Outcome {
     let tokenizer = Tokenizer::of(&checkpoint)?;
     let device = cli.backend.map_or_else(Device::best, Device::new)?;
     let formats = Formats { weights: cli.format, embedding: cli.embedding, activations: cli.activations };
+    for format in [cli.format, cli.embedding, Some(cli.activations)].into_iter().flatten() {
+        if linear::lacks_scale(format) {
+            eprintln!("warning: {format} has no scale, so small values round to 0");
+        }
+    }
     let model = Model::load(&device, &checkpoint, formats)?;
     eprintln!("{:.1} MB of matrices on {device:?}", model.matrix_bytes() / 1e6);
 

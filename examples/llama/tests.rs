@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+use tilemul::checkpoint::StoredTensor;
 use tilemul::{BackendKind, Checkpoint, CheckpointWriter, Device, Format, TensorInfo};
 
 use crate::config::Config;
-use crate::linear::Formats;
+use crate::linear::{Formats, Loader, project};
 use crate::model::Model;
 use crate::text::{self, Tokenizer};
 use crate::{DEFAULT_MODEL, Outcome};
@@ -82,6 +83,20 @@ fn a_quantized_folder_has_the_same_logits_on_every_backend() -> Outcome {
             let model = Model::load(&device, &Checkpoint::open(folder.path())?, EXACT)?;
             assert_near(&logits_of(&model, &tokens)?, &expected, 1e-3);
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_format_that_zeroes_a_matrix_is_refused() -> Outcome {
+    let device = Device::new(BackendKind::Cpu)?;
+    let small = StoredTensor::new("up.weight", "F32", &[1, 2], bytemuck::cast_slice(&[0.02f32, -0.01]))?;
+    let checkpoint = Checkpoint::from_tensors([small], None)?;
+    let loader = Loader { device: &device, checkpoint: &checkpoint, formats: EXACT, bytes: 0.0.into() };
+    let as_weight = loader.matrix("up.weight", [1, 2], Some(Format::INT8)).map(drop);
+    let as_input = project(&device, Format::INT8, &[0.1, -0.2], &[loader.linear("up", [1, 2])?]).map(drop);
+    for refusal in [as_weight, as_input] {
+        assert!(refusal.unwrap_err().to_string().contains("int8-g32"));
     }
     Ok(())
 }

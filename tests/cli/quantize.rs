@@ -119,3 +119,24 @@ fn a_file_can_be_quantized_in_place() {
     ]);
     assert_eq!(listing, expected);
 }
+
+#[test]
+fn a_format_with_no_scale_warns_and_never_zeroes_a_tensor() {
+    let sandbox = Sandbox::new();
+    let matrix = |values: [f32; 4]| Array::new(Dtype::F32, &[2, 2], &values);
+    sandbox.save("small", &[("up.weight", &matrix([2e-6, -1e-6, 0.0, -3e-6]))]);
+    sandbox.save("whole", &[("w", &matrix([1.0, -2.0, 0.0, 4.0])), ("zeros", &matrix([0.0, -0.0, 0.0, 0.0]))]);
+    for format in ["int8", "int4", "e2m1", "e4m3", "e5m2"] {
+        let scaled = format!("{format}-g32");
+        sandbox.refuses(&format!("quantize small -o out --format {format}"), &["up.weight", "round to 0", &scaled]);
+        let warnings = |line: String| {
+            let output = sandbox.command(&line).output().unwrap();
+            assert!(output.status.success(), "{output:?}");
+            String::from_utf8(output.stderr).unwrap()
+        };
+        assert_eq!(warnings(format!("quantize small -o out --format {scaled}")), "");
+        assert!(warnings(format!("quantize whole -o out --format {format}")).contains("has no scale"));
+        sandbox.run("dequantize out -o back");
+        assert_eq!(sandbox.load("back")["w"].values(), [1.0, -2.0, 0.0, 4.0]);
+    }
+}

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use globset::{Glob, GlobMatcher};
 use indicatif::DecimalBytes;
-use tilemul::{Checkpoint, CheckpointWriter, Device, Format, TensorInfo};
+use tilemul::{Checkpoint, CheckpointWriter, Device, Format, Tensor, TensorInfo};
 
 use crate::model_folder::{self, ModelFolder, inherited_metadata};
 use crate::output::{Table, printable, say};
@@ -36,7 +36,20 @@ struct Recipe {
     skip: Vec<GlobMatcher>,
 }
 
+fn is_all_zeros(device: &Device, tensor: &Tensor) -> tilemul::Result<bool> {
+    Ok(device.dequantize(tensor, Format::F32)?.to_vec::<f32>()?.iter().all(|&value| value == 0.0))
+}
+
 impl Recipe {
+    fn lacks_scale(&self) -> bool {
+        self.format.block().is_none() && self.format.element().bits() <= 8
+    }
+
+    fn advice(&self) -> String {
+        let format = self.format;
+        format!("{format} has no scale: for weights, use a format that has one, such as {format}-g32")
+    }
+
     fn reason_to_keep(&self, info: &TensorInfo) -> Option<&'static str> {
         match Role::of(info) {
             Role::Matrix => self.skip.iter().any(|glob| glob.is_match(info.name())).then_some("skipped"),
@@ -60,7 +73,11 @@ impl Recipe {
             if self.reason_to_keep(info).is_some() {
                 return Ok(writer.copy(info.name(), model)?);
             }
-            let quantized = device.quantize(&device.upload_planes(&model.read(info.name())?)?, self.format)?;
+            let original = device.upload_planes(&model.read(info.name())?)?;
+            let quantized = device.quantize(&original, self.format)?;
+            if self.lacks_scale() && is_all_zeros(device, &quantized)? && !is_all_zeros(device, &original)? {
+                return Err(format!("every value would round to 0, since {}", self.advice()).into());
+            }
             Ok(writer.write(info.name(), &quantized.to_planes()?)?)
         })?;
         Ok(writer.finish()?)
@@ -100,6 +117,9 @@ pub fn run(args: Args, global: &Global) -> Outcome {
     let model = model::open(&args.input)?;
     for glob in recipe.skip.iter().filter(|glob| !model.tensors().any(|info| glob.is_match(info.name()))) {
         tracing::warn!("--skip {} matches no tensor", glob.glob());
+    }
+    if recipe.lacks_scale() {
+        tracing::warn!("{}", recipe.advice());
     }
     let results = model.tensors().map(|info| recipe.result(info)).collect::<Result<Vec<_>, _>>()?;
     let device = global.device()?;
