@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use tilemul::checkpoint::StoredTensor;
-use tilemul::{BackendKind, Checkpoint, CheckpointWriter, Device, Format, TensorInfo};
+use tilemul::{BackendKind, Checkpoint, Device, Format};
 
 use crate::config::Config;
 use crate::linear::{Formats, Loader, project};
@@ -51,37 +51,6 @@ fn each_architecture_has_the_logits_of_transformers() -> Outcome {
                 logits.extend(model.logits(&model.forward(&mut past, piece)?)?);
             }
             assert_near(&logits, &expected, 1e-3);
-        }
-    }
-    Ok(())
-}
-
-/// Writes what `tilemul quantize` does: the layers' matrices in `format`, and the rest as it is.
-fn write_quantized(device: &Device, model: &Checkpoint, format: Format, folder: &Path) -> Outcome {
-    let is_layer = |info: &TensorInfo| info.dims().len() == 2 && !info.name().contains("embed");
-    let mut tensors = Vec::new();
-    for info in model.tensors() {
-        let stored = device.upload_planes(&model.read(info.name())?)?;
-        let tensor = if is_layer(info) { device.quantize(&stored, format)? } else { stored };
-        tensors.push((TensorInfo::new(info.name(), tensor.format(), info.dims())?, tensor.to_planes()?));
-    }
-    let infos = tensors.iter().map(|(info, _)| info.clone());
-    let mut writer = CheckpointWriter::create(folder.join("model.safetensors"), infos)?;
-    tensors.iter().try_for_each(|(info, tensor)| writer.write(info.name(), tensor))?;
-    std::fs::write(folder.join("config.json"), model.config().unwrap())?;
-    Ok(writer.finish()?)
-}
-
-#[test]
-fn a_quantized_folder_has_the_same_logits_on_every_backend() -> Outcome {
-    let (original, (tokens, _)) = (Checkpoint::open(here("reference/qwen2"))?, reference("qwen2")?);
-    let (cpu, folder) = (Device::new(BackendKind::Cpu)?, tempfile::tempdir()?);
-    for format in ["int4-g32-zp".parse()?, Format::MXFP8] {
-        let expected = logits_of(&Model::load(&cpu, &original, Formats { weights: Some(format), ..EXACT })?, &tokens)?;
-        write_quantized(&cpu, &original, format, folder.path())?;
-        for device in devices() {
-            let model = Model::load(&device, &Checkpoint::open(folder.path())?, EXACT)?;
-            assert_near(&logits_of(&model, &tokens)?, &expected, 1e-3);
         }
     }
     Ok(())

@@ -10,7 +10,11 @@ mod hub;
 mod imports;
 #[cfg(unix)]
 mod limits;
+mod llama;
 mod matmul;
 mod outputs;
 mod quantize;
 mod support;
+
+// The example's files look for each other at the crate's root.
+use llama::example::{Outcome, attention, config, linear};
