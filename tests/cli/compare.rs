@@ -37,3 +37,15 @@ fn a_models_error_is_that_of_its_format_on_every_backend() {
     sandbox.save("vector", &[("norm", &Array::random(&[8], 1))]);
     sandbox.refuses("compare vector", &["no weight matrices"]);
 }
+
+#[test]
+fn a_quantized_stack_is_compared_by_its_first_matrix() {
+    let sandbox = Sandbox::new();
+    // With one seed, the matrix is the stack's first.
+    let errors = [&[3, 8, 64][..], &[8, 64]].map(|shape| {
+        sandbox.save("in", &[("w", &Array::random(shape, 1))]);
+        sandbox.run("quantize in -o out --format nvfp4");
+        figures(&sandbox.run("compare out --format int4-g32"), "int4-g32")[1]
+    });
+    assert_eq!(errors[0], errors[1]);
+}

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use tilemul::{BackendKind, Device, Format, Tensor, TensorInfo, bf16};
+use tilemul::{BackendKind, Device, Format, HostTensor, Plane, Tensor, TensorInfo, bf16};
 
 use crate::role::Role;
 use crate::{Outcome, model};
@@ -35,6 +35,16 @@ pub fn random(device: &Device, [rows, cols]: [usize; 2], seed: u64, shape: fn(f3
     let pool: Vec<bf16> = (0..1 << 16).map(|_| bf16::from_f32(shape(normal()))).collect();
     let values: Vec<bf16> = (0..rows * cols).map(|_| pool[usize::from(random.u16(..))]).collect();
     device.upload(&values, [rows, cols])
+}
+
+/// Slicing on the device would keep the whole stack there.
+fn first_matrix<'a>(stack: &'a HostTensor) -> tilemul::Result<HostTensor<'a>> {
+    let shape = stack.shape();
+    let planes = stack.planes().map(|(plane, bytes)| match plane {
+        Plane::Perm => (plane, bytes),
+        _ => (plane, &bytes[..bytes.len() / shape.batch()]),
+    });
+    HostTensor::new(stack.format(), [shape.rows(), shape.cols()], planes)
 }
 
 pub struct Workload {
@@ -72,7 +82,7 @@ impl Workload {
         for info in &layers {
             if let Some(left) = room.checked_sub(weights(info)) {
                 room = left;
-                matrices.push(device.upload_planes(&model.read(info.name())?)?.slice_batch(0..1)?);
+                matrices.push(device.upload_planes(&first_matrix(&model.read(info.name())?)?)?);
             }
         }
         let hint = if matrices.len() < layers.len() { " (--sample takes more)" } else { "" };
