@@ -1,7 +1,6 @@
 // Stands in for NVIDIA's driver and NVRTC, where they differ from HIP. Arguments are those of cuda.h.
 
 #include <cstdio>
-#include <cstring>
 #include <map>
 
 #include "runtime.h"
@@ -25,13 +24,18 @@ struct Copy2D {
     struct Side {
         u64 x, y;
         int memory_type;
-        void *host, *device, *array;
+        u8 *host, *device, *array;
         u64 pitch;
 
-        void* start() const { return memory_type == 1 ? host : device; }
+        u8* start() const { return memory_type == 1 ? host : device; }
     } from, to;
     u64 bytes, rows;
 };
+
+// The driver stages a source in ordinary memory before it returns, but not a pinned one.
+Status copy(const Rows& rows, Stream* stream) {
+    return is_allocated(rows.from) ? Stream::named(stream).copy(rows) : Stream::named(stream).copy_staged(rows);
+}
 
 }  // namespace
 
@@ -62,13 +66,14 @@ Status cuCtxPopCurrent_v2(void** context) { return contexts.empty() ? INVALID_VA
 // A caller counts on the driver's alignment. The backend needs less, which brings its memory right up to the guard.
 Status cuMemAlloc_v2(u8** memory, u64 bytes) { return status(*memory = allocate(bytes, 256), OUT_OF_MEMORY); }
 Status cuMemAllocAsync(u8** memory, u64 bytes, Stream*) { return status(*memory = allocate(bytes, 16), OUT_OF_MEMORY); }
-Status cuMemFreeAsync(void* memory, Stream*) { return status(release(memory)); }
-Status cuMemcpyHtoDAsync_v2(void* to, const void* from, u64 bytes, Stream*) { return std::memcpy(to, from, bytes), SUCCESS; }
-Status cuPointerGetAttributes(u32, int*, u32** values, u64) { return *values[0] = 0, SUCCESS; }
-Status cuMemcpyDtoHAsync_v2(void* to, const void* from, u64 bytes, Stream*) { return std::memcpy(to, from, bytes), SUCCESS; }
+Status cuMemFreeAsync(void* memory, Stream* stream) { return Stream::named(stream).submit([=] { return release(memory); }); }
+Status cuPointerGetAttributes(u32, int*, u32** values, const void* address) { return *values[0] = is_allocated(address), SUCCESS; }
+Status cuMemcpyHtoDAsync_v2(u8* to, const u8* from, u64 bytes, Stream* stream) { return copy({to, bytes, from, bytes, bytes, 1}, stream); }
+Status cuMemcpyDtoHAsync_v2(u8* to, const u8* from, u64 bytes, Stream* stream) { return copy({to, bytes, from, bytes, bytes, 1}, stream); }
 
-Status cuMemcpy2DAsync_v2(const Copy2D* copy, Stream*) {
-    return status(copy_rows(copy->to.start(), copy->to.pitch, copy->from.start(), copy->from.pitch, copy->bytes, copy->rows));
+Status cuMemcpy2DAsync_v2(const Copy2D* request, Stream* stream) {
+    const auto& [from, to, bytes, rows] = *request;
+    return copy({to.start(), to.pitch, from.start(), from.pitch, bytes, rows}, stream);
 }
 
 Status cuFuncSetAttribute(Function* function, int attribute, u32 value) {
@@ -80,7 +85,7 @@ Status cuFuncSetAttribute(Function* function, int attribute, u32 value) {
 Status cuLaunchKernelEx(const LaunchConfig* config, const Function* function, char** arguments, void**) {
     const auto& [grid, block, shared_bytes, stream] = *config;
     if (contexts.empty() || grid[1] * grid[2] * block[1] * block[2] != 1 || shared_bytes > function->most_shared_bytes) return INVALID_VALUE;
-    return stream->launch({function->entry, grid[0], block[0], 32, shared_bytes, {arguments[0], function->entry->params_bytes}});
+    return Stream::named(stream).launch({function->entry, grid[0], block[0], 32, shared_bytes, {arguments[0], function->entry->params_bytes}});
 }
 
 Status nvrtcVersion(int* major, int* minor) { return *major = 13, *minor = 0, SUCCESS; }

@@ -1,12 +1,10 @@
-// Memory, streams and modules, for both vendors' interfaces.
+// Memory and modules, for both vendors' interfaces.
 
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -26,7 +24,7 @@ struct Mapping {
 
 std::mutex heap;
 std::map<void*, Mapping> allocations;
-u64 allocated_bytes;
+std::atomic<u64> allocated_bytes;
 const u64 PAGE = sysconf(_SC_PAGESIZE), GUARD_BYTES = 64 * PAGE;
 
 }  // namespace
@@ -36,9 +34,15 @@ std::string setting(const std::string& name) {
     return value ? value : "";
 }
 
+u64 free_bytes() {
+    finish_all_streams();
+    return MEMORY_BYTES - allocated_bytes;
+}
+
 u8* allocate(u64 bytes, u64 alignment) {
-    const std::lock_guard turn(heap);
     const u64 mapped = (bytes + PAGE - 1) / PAGE * PAGE;
+    if (allocated_bytes + mapped > MEMORY_BYTES) finish_all_streams();
+    const std::lock_guard turn(heap);
     if (allocated_bytes + mapped > MEMORY_BYTES) return nullptr;
     u8* const start = static_cast<u8*>(mmap(nullptr, mapped + GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     mprotect(start, mapped, PROT_READ | PROT_WRITE);
@@ -60,35 +64,6 @@ bool is_allocated(const void* address) {
     const std::lock_guard turn(heap);
     const auto above = allocations.upper_bound(const_cast<void*>(address));
     return above != allocations.begin() && address < std::prev(above)->second.start + std::prev(above)->second.bytes;
-}
-
-bool copy_rows(void* to, u64 to_pitch, const void* from, u64 from_pitch, u64 bytes, u64 rows) {
-    if (to_pitch < bytes || from_pitch < bytes) return false;
-    for (u64 row = 0; row < rows; row++)
-        std::memcpy(static_cast<u8*>(to) + row * to_pitch, static_cast<const u8*>(from) + row * from_pitch, bytes);
-    return true;
-}
-
-bool Stream::submit(Work work) {
-    if (!capture) return work();
-    capture->push_back(std::move(work));
-    return true;
-}
-
-bool Stream::fill(void* memory, u8 byte, u64 bytes) {
-    return submit([=] { return std::memset(memory, byte, bytes) == memory; });
-}
-
-Status Stream::launch(const Launch& launch) {
-    return status(submit([=] { return run(launch); }));
-}
-
-bool Stream::replay(const Graph& graph) {
-    return std::all_of(graph.begin(), graph.end(), [&](const Work& work) { return submit(work); });
-}
-
-void Event::record() {
-    millis = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
 // An image is a length, then a shared library.

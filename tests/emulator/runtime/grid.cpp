@@ -12,7 +12,6 @@
 #include <cstdio>
 #include <cstring>
 #include <deque>
-#include <mutex>
 
 #include "runtime.h"
 
@@ -23,7 +22,7 @@ u8* shared_memory;
 
 namespace {
 
-constexpr u32 MOST_THREADS = 1024, STACK_BYTES = 256 << 10, MOST_SHARED_BYTES = 256 << 10, BARRIERS = 16;
+constexpr u32 STACK_BYTES = 256 << 10, MOST_SHARED_BYTES = 256 << 10, BARRIERS = 16;
 // A NaN in every float type.
 constexpr u8 GARBAGE = 0xFF;
 
@@ -171,16 +170,13 @@ void fault(const char* what) {
 }
 
 bool run(const Launch& next) {
-    static std::mutex device;
     static u8* const shared_end = shared_memory_end();
-    const std::lock_guard turn(device);
     const Trap outside(SIGSEGV, [](int) { fault("an access outside any allocation"); });
     const Trap misaligned(SIGILL, [](int) { fault("a misaligned access"); });
 
     launch = &next, failure = nullptr;
     block_size.x = next.threads, grid_size.x = next.blocks;
     shared_memory = shared_end - (next.shared_bytes + 127) / 128 * 128;
-    if (next.blocks == 0 || next.threads == 0 || next.threads > MOST_THREADS) return false;
     for (fibers = 0; fibers < next.threads; fibers++) start_fiber();
     // Blocks may run in any order.
     for (u32 left = next.blocks; left > 0 && !failure; left--) block_index.x = left - 1, run_block();

@@ -52,12 +52,12 @@ Status hipGetDevicePropertiesR0000(Properties* gpu, int ordinal) {
     return status(ordinal < DEVICES);
 }
 
-Status hipMemcpy2DAsync(void* to, u64 to_pitch, const void* from, u64 from_pitch, u64 bytes, u64 rows, Direction direction, Stream*) {
+Status hipMemcpy2DAsync(u8* to, u64 to_pitch, const u8* from, u64 from_pitch, u64 bytes, u64 rows, Direction direction, Stream* stream) {
     if (!is_allocated(direction == Direction::HostToDevice ? to : from)) return INVALID_VALUE;
-    return status(copy_rows(to, to_pitch, from, from_pitch, bytes, rows));
+    return Stream::named(stream).copy({to, to_pitch, from, from_pitch, bytes, rows});
 }
 
-Status hipMemcpyAsync(void* to, const void* from, u64 bytes, Direction direction, Stream* stream) {
+Status hipMemcpyAsync(u8* to, const u8* from, u64 bytes, Direction direction, Stream* stream) {
     return hipMemcpy2DAsync(to, bytes, from, bytes, bytes, 1, direction, stream);
 }
 
@@ -69,7 +69,7 @@ Status hipModuleLaunchKernel(const Function* function, u32 grid_x, u32 grid_y, u
     const std::string params(reinterpret_cast<const char*>(extras[1]), *reinterpret_cast<const u64*>(extras[3]));
     if (params.size() != function->entry->params_bytes || shared_bytes > most_shared_bytes()) return INVALID_VALUE;
     if (current_device != EMULATED || grid_y * grid_z * block_y * block_z != 1 || u64(grid_x) * block_x >> 32) return INVALID_VALUE;
-    return stream->launch({function->entry, grid_x, block_x, lanes(), shared_bytes, params});
+    return Stream::named(stream).launch({function->entry, grid_x, block_x, lanes(), shared_bytes, params});
 }
 
 Status hiprtcCompileProgram(Program* program, int count, const char* const* options) {

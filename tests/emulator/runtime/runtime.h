@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,13 +15,15 @@ namespace emulator {
 std::string setting(const std::string& name);
 
 // CUDA and HIP give these the same numbers.
-enum Status { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, COMPILATION_FAILED = 6, INVALID_IMAGE = 200, NOT_FOUND = 500 };
+enum Status {
+    SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, COMPILATION_FAILED = 6, INVALID_IMAGE = 200, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700
+};
 
 inline Status status(bool succeeded, Status failure = INVALID_VALUE) { return succeeded ? SUCCESS : failure; }
 
 // grid.cpp
 
-constexpr u32 MOST_LANES = 64;
+constexpr u32 MOST_LANES = 64, MOST_THREADS = 1024;
 
 struct Launch {
     const Entry* entry;
@@ -46,26 +49,8 @@ constexpr u64 MEMORY_BYTES = 256 << 20;
 u8* allocate(u64 bytes, u64 alignment);
 bool release(void* memory);
 bool is_allocated(const void* address);
-bool copy_rows(void* to, u64 to_pitch, const void* from, u64 from_pitch, u64 bytes, u64 rows);
-
-// Work runs at once, unless its stream is being captured.
-using Work = std::function<bool()>;
-using Graph = std::vector<Work>;
-
-struct Stream {
-    Graph* capture = nullptr;
-
-    bool submit(Work work);
-    bool fill(void* memory, u8 byte, u64 bytes);
-    Status launch(const Launch& launch);
-    bool replay(const Graph& graph);
-};
-
-struct Event {
-    double millis = 0;
-
-    void record();
-};
+// Once every stream has done the frees that it holds.
+u64 free_bytes();
 
 struct Function {
     const Entry* entry;
@@ -75,6 +60,52 @@ struct Function {
 
 void* load_module(const void* image);
 const Entry* find_entry(void* module, const char* name);
+
+// stream.cpp
+
+// False is a fault, which loses the device.
+using Work = std::function<bool()>;
+using Graph = std::vector<Work>;
+struct Queue;
+
+struct Rows {
+    u8* to;
+    u64 to_pitch;
+    const u8* from;
+    u64 from_pitch, bytes, count;
+};
+
+// A place in a stream's work, and the time at which that was reached.
+struct Event {
+    std::shared_ptr<Queue> queue;
+    u64 place;
+    std::shared_ptr<double> millis;
+
+    Status finish() const;
+};
+
+struct Stream {
+    std::shared_ptr<Queue> queue;
+    Graph* capture = nullptr;
+
+    Stream();
+    ~Stream();
+    // A null handle is a stream too.
+    static Stream& named(Stream* handle);
+
+    Status submit(Work work);
+    Status finish();
+    Status fill(void* memory, u8 byte, u64 bytes);
+    Status copy(const Rows& rows);
+    // Reads the source now, and writes the target in its turn.
+    Status copy_staged(Rows rows);
+    Status launch(const Launch& launch);
+    Status replay(const Graph& graph);
+    Status record(Event& event);
+    Status wait_for(const Event& event);
+};
+
+void finish_all_streams();
 
 // compiler.cpp
 
