@@ -1,18 +1,5 @@
 // Codes that are as wide as the instruction's operands reach the registers by `ldmatrix`, a fragment at a time.
 
-// Four 8 x 16-byte matrices. Each lane gives the address of one row.
-template <bool TRANSPOSE> DEVICE Words4 load_matrices(const u8* row) {
-    Words4 r;
-    const u32 address = __cvta_generic_to_shared(row);
-#define LDMATRIX(SUFFIX)                                                                      \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" SUFFIX ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-                 : "=r"(r.word[0]), "=r"(r.word[1]), "=r"(r.word[2]), "=r"(r.word[3])         \
-                 : "r"(address))
-    if constexpr (TRANSPOSE) LDMATRIX(".trans");
-    else LDMATRIX("");
-    return r;
-}
-
 template <class Of, bool IS_WEIGHT, class Tile> struct RowReader<Of, IS_WEIGHT, Tile, true> {
     using Held = Lanes<IS_WEIGHT>;
     // `ldmatrix` transposes only pairs of bytes, which leaves a lane with two neighbouring rows.

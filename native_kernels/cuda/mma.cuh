@@ -37,13 +37,8 @@ struct WideSums : SumLanes {
 
   private:
     template <Element TYPE, class Sum> static DEVICE void mma(Sum (&sums)[4], const u32 (&w)[4], u32 low, u32 high) {
-#define MMA(TYPES, SUM)                                                                              \
-    asm("mma.sync.aligned." TYPES " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-        : SUM(sums[0]), SUM(sums[1]), SUM(sums[2]), SUM(sums[3])                                     \
-        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "r"(low), "r"(high))
         constexpr bool E5M2_WEIGHTS = B::element == Element::E5M2, E5M2_ACTIVATIONS = A::element == Element::E5M2;
-        if constexpr (TYPE == Element::F16) MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
-        else if constexpr (TYPE == Element::Bf16) MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
+        if constexpr (bits_of(TYPE) == 16) mma_16_bit<TYPE>(sums, w, low, high);
         else if constexpr (TYPE == Element::Int8) MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
         else if constexpr (WIDENS_FP8) {
             // Each half of K is one f16 instruction. Both operands' four codes split the same way, so the sum is the same.
@@ -51,7 +46,7 @@ struct WideSums : SumLanes {
                 const auto [top_low, top_high] = fp8_to_f16<E5M2_WEIGHTS>(w[2 * half]);
                 const auto [bottom_low, bottom_high] = fp8_to_f16<E5M2_WEIGHTS>(w[2 * half + 1]);
                 const auto [first, second] = fp8_to_f16<E5M2_ACTIVATIONS>(half ? high : low);
-                mma<Element::F16>(sums, {top_low, bottom_low, top_high, bottom_high}, first, second);
+                mma_16_bit<Element::F16>(sums, {top_low, bottom_low, top_high, bottom_high}, first, second);
             }
         } else if constexpr (E5M2_WEIGHTS && E5M2_ACTIVATIONS) MMA("m16n8k32.row.col.f32.e5m2.e5m2.f32", "+f");
         else if constexpr (E5M2_WEIGHTS) MMA("m16n8k32.row.col.f32.e5m2.e4m3.f32", "+f");

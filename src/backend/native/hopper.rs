@@ -9,6 +9,7 @@ const MATMUL: &str = files!(
     "common/widen.cuh",
     "common/epilogue.cuh",
     "common/convert.cuh",
+    "cuda/warp_matrices.cuh",
     "hopper/async.cuh",
     "hopper/wgmma.cuh",
     "hopper/schedule.cuh",

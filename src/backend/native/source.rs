@@ -162,7 +162,7 @@ fn cast_header(signature: &CastSignature, plan: &NativeTiles) -> Header {
 pub(in crate::backend) fn cuda_source(gpu: &NvidiaGpu, kernel: &Kernel) -> String {
     source(files!("cuda/primitives.cuh"), kernel, |signature, plan| match plan.family {
         Family::Persistent => super::hopper::matmul(signature, plan),
-        _ => matmul(gpu, signature, plan, matmul_files!("cuda/mma.cuh"; "cuda/ldmatrix.cuh")),
+        _ => matmul(gpu, signature, plan, matmul_files!("cuda/warp_matrices.cuh", "cuda/mma.cuh"; "cuda/ldmatrix.cuh")),
     })
 }
 

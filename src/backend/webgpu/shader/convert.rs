@@ -74,9 +74,10 @@ impl Conversion {
             Step::Codes => {
                 module.plane("source", float, read).plane("out", format.element, Access::Atomic).include(&["codes"])
             }
-            Step::Values => {
-                module.plane("source", format.element, read).quad_output(float, true).include(&["dequantize"])
-            }
+            Step::Values => module
+                .plane("source", format.element, read)
+                .quad_output(float, true)
+                .include(&["dequantize", "each_code"]),
         };
         module
     }
@@ -98,7 +99,7 @@ pub(super) fn scaling_planes(format: Format) -> impl Iterator<Item = (&'static s
 pub(super) fn gather(element: Element) -> Module {
     let mut module = Module::elementwise(4);
     module.plane("source", element, Access::Read(1)).plane("columns", Element::I32, Access::Read(1));
-    module.quad_output(element, true).include(&["gather"]);
+    module.quad_output(element, true).include(&["gather", "each_code"]);
     module
 }
 
