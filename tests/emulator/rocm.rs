@@ -10,6 +10,11 @@ fn real_rocm() -> PathBuf {
     std::env::var_os("HIP_PATH").expect("HIP_PATH should name a ROCm: `tests/run emulator` installs one").into()
 }
 
+fn emulator_library() -> PathBuf {
+    let folder = emulate("gfx942", &[], "printenv", "TILEMUL_EMULATOR_SCRATCH").stdout;
+    Path::new(str::from_utf8(&folder).unwrap().trim_end()).join("libemulator.so")
+}
+
 fn assert_refused(output: &Output, reason: &str) {
     assert_eq!(output.status.code(), Some(1), "{}", text(output));
     assert!(text(output).contains(reason), "{}", text(output));
@@ -75,9 +80,7 @@ fn a_call_is_timed_as_a_graph() {
 fn the_backend_drives_the_real_hiprtc() {
     let (folder, libraries) = (tempfile::tempdir().unwrap(), real_rocm().join("lib"));
     let major = if libraries.join("libhiprtc.so.7").exists() { 7 } else { 6 };
-    let built = emulate("gfx942", &[], "printenv", "TILEMUL_EMULATOR_SCRATCH").stdout;
-    let emulator = Path::new(str::from_utf8(&built).unwrap().trim_end()).join("libemulator.so");
-    std::os::unix::fs::symlink(emulator, folder.path().join(format!("libamdhip64.so.{major}"))).unwrap();
+    std::os::unix::fs::symlink(emulator_library(), folder.path().join(format!("libamdhip64.so.{major}"))).unwrap();
 
     let path = std::env::join_paths([folder.path(), &libraries]).unwrap();
     let settings =
@@ -86,4 +89,16 @@ fn the_backend_drives_the_real_hiprtc() {
     let cached = std::fs::read_dir(folder.path().join("kernels")).unwrap().next().unwrap().unwrap();
     let code = String::from_utf8_lossy(&std::fs::read(cached.path()).unwrap()).into_owned();
     assert!(code.contains("amdgcn-amd-amdhsa--gfx942:sramecc+:xnack-"));
+}
+
+/// As PyTorch brings its own: under a name with no version, in a folder that the loader does not know.
+#[test]
+fn a_rocm_that_the_process_already_has_is_the_one_used() {
+    let folder = tempfile::tempdir().unwrap();
+    let runtime = folder.path().join("libamdhip64.so");
+    std::fs::copy(emulator_library(), &runtime).unwrap();
+    std::os::unix::fs::symlink(&runtime, folder.path().join("libhiprtc.so")).unwrap();
+    let output =
+        tilemul("gfx942", &[("LD_LIBRARY_PATH", ""), ("LD_PRELOAD", runtime.to_str().unwrap())], "bench copy:1");
+    assert!(output.status.success() && text(&output).contains("emulated gfx942"), "{}", text(&output));
 }

@@ -9,12 +9,9 @@ use libloading::Library;
 use super::{driver::find_calls, library};
 use crate::backend::native::runtime::{Calls, Handle, Status};
 use crate::backend::select::open_among;
-use crate::error::{ensure, error};
+use crate::error::ensure;
 use crate::plan::mma::NvidiaGpu;
 use crate::{Error, ErrorKind, Result};
-
-/// The newest functions that we call through cudarc. A driver that has these has the rest.
-const NEWEST_FUNCTIONS: [&str; 2] = ["cuDriverGetVersion", "cuLaunchKernelEx"];
 
 pub(super) fn check(status: CUresult) -> Result<()> {
     check_status(status as Status)
@@ -46,9 +43,7 @@ pub(super) struct Context {
 
 /// The driver, initialized, with its version and the number of its GPUs.
 fn start_driver() -> Result<(&'static Library, i32, usize)> {
-    let driver =
-        library::find(&["cuda", "nvcuda"]).ok_or_else(|| error!(Unavailable, "no NVIDIA driver is installed"))?;
-    library::require(driver, "the NVIDIA driver", &NEWEST_FUNCTIONS)?;
+    let driver = library::driver()?;
     let (mut version, mut count) = (0, 0);
     // SAFETY: the functions exist, and each writes one integer.
     unsafe {

@@ -1,32 +1,18 @@
 //! Compiling CUDA C++ at run time.
 
-use std::ffi::{CStr, CString, c_char};
-use std::ptr::{null, null_mut};
-
-use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
+use libloading::Library;
 
 use super::library;
 use crate::Result;
-use crate::backend::native::runtime::Compile;
+use crate::backend::native::runtime::{Compile, Rtc, Status, function};
 use crate::error::{ensure, error};
 
-const FUNCTIONS: [&str; 12] = [
-    "nvrtcVersion",
-    "nvrtcGetNumSupportedArchs",
-    "nvrtcGetSupportedArchs",
-    "nvrtcCreateProgram",
-    "nvrtcCompileProgram",
-    "nvrtcDestroyProgram",
-    "nvrtcGetProgramLogSize",
-    "nvrtcGetProgramLog",
-    "nvrtcGetCUBINSize",
-    "nvrtcGetCUBIN",
-    "nvrtcGetPTXSize",
-    "nvrtcGetPTX",
-];
+/// The oldest major version that compiles the kernels.
+const OLDEST: i32 = 12;
 
 /// NVRTC, set up for one GPU.
 pub(super) struct Compiler {
+    rtc: Rtc,
     version: (i32, i32),
     /// The compute capability whose instructions the kernels may use.
     pub capability: u32,
@@ -49,33 +35,43 @@ fn install_lines(driver_major: i32) -> String {
     format!("To install one:\n  pip install --target {root} {package}\n  {path}")
 }
 
-fn check(status: nvrtcResult) -> Result<()> {
-    ensure!(status == nvrtcResult::NVRTC_SUCCESS, Internal, "NVRTC failed with {status:?}");
-    Ok(())
+/// The newest NVRTC whose output the driver loads. cudarc would look only for the version that it was built for.
+fn find(driver_major: i32) -> Option<&'static Library> {
+    let named = |major| if cfg!(windows) { format!("nvrtc64_{major}0_0.dll") } else { format!("libnvrtc.so.{major}") };
+    library::load_first((OLDEST..=driver_major).rev().map(named).chain(["libnvrtc.so".into()]))
+}
+
+/// Its version, and the compute capabilities that it knows.
+fn describe(nvrtc: &'static Library) -> Result<((i32, i32), Vec<i32>)> {
+    type Version = unsafe extern "C" fn(*mut i32, *mut i32) -> Status;
+    type Integers = unsafe extern "C" fn(*mut i32) -> Status;
+    let (mut version, mut count) = ((0, 0), 0);
+    // SAFETY: each type is that of its function in nvrtc.h, and each pointer is to as many integers as it writes.
+    unsafe {
+        let mut status = function::<Version>(nvrtc, "nvrtcVersion")?(&mut version.0, &mut version.1);
+        status |= function::<Integers>(nvrtc, "nvrtcGetNumSupportedArchs")?(&mut count);
+        ensure!(status == 0, Unavailable, "NVRTC can't tell its version");
+        let mut known = vec![0; count.max(0) as usize];
+        status = function::<Integers>(nvrtc, "nvrtcGetSupportedArchs")?(known.as_mut_ptr());
+        ensure!(status == 0, Unavailable, "NVRTC can't tell which GPUs it knows");
+        Ok((version, known))
+    }
 }
 
 impl Compiler {
     pub fn open(driver_major: i32, capability: u32) -> Result<Self> {
-        let fix = install_lines(driver_major);
-        let found = library::find(&["nvrtc"]);
-        let found = found.ok_or_else(|| {
-            error!(Unavailable, "the driver is there, but not NVRTC, which compiles the kernels. {fix}")
-        })?;
-        library::require(found, "NVRTC", &FUNCTIONS).map_err(|reason| error!(Unavailable, "{reason}. {fix}"))?;
-
-        let (mut major, mut minor, mut count) = (0, 0, 0);
-        // SAFETY: the functions exist, and each pointer is to as many integers as its function writes.
-        let known = unsafe {
-            check(sys::nvrtcVersion(&mut major, &mut minor))?;
-            check(sys::nvrtcGetNumSupportedArchs(&mut count))?;
-            let mut known = vec![0; count.max(0) as usize];
-            check(sys::nvrtcGetSupportedArchs(known.as_mut_ptr()))?;
-            known
+        let open = || {
+            let nvrtc = find(driver_major)
+                .ok_or_else(|| error!(Unavailable, "the driver is there, but not NVRTC, which compiles the kernels"))?;
+            let (version @ (major, minor), known) = describe(nvrtc)?;
+            let suits = (OLDEST..=driver_major).contains(&major);
+            ensure!(suits, Unavailable, "NVRTC {major}.{minor} does not suit this CUDA {driver_major} driver");
+            let gives_ptx = !known.contains(&(capability as i32));
+            // SAFETY: the library is NVRTC.
+            let rtc = unsafe { Rtc::new(nvrtc, "nvrtc", if gives_ptx { "PTX" } else { "CUBIN" }) }?;
+            Ok(Self { rtc, version, capability: if gives_ptx { 80 } else { capability }, gives_ptx })
         };
-        let matches = (12..=driver_major).contains(&major);
-        ensure!(matches, Unavailable, "NVRTC {major}.{minor} does not suit this CUDA {driver_major} driver. {fix}");
-        let gives_ptx = !known.contains(&(capability as i32));
-        Ok(Self { version: (major, minor), capability: if gives_ptx { 80 } else { capability }, gives_ptx })
+        open().map_err(|reason: crate::Error| error!(Unavailable, "{reason}. {}", install_lines(driver_major)))
     }
 
     fn architecture(&self) -> String {
@@ -93,50 +89,8 @@ impl Compile for Compiler {
     }
 
     fn compile(&self, source: &str) -> Result<Vec<u8>> {
-        let text = |text: &str| CString::new(text).map_err(|_| error!(Internal, "kernel source holds a NUL"));
-        let (source, architecture) = (text(source)?, text(&format!("--gpu-architecture={}", self.architecture()))?);
-        let options = [architecture.as_ptr(), c"--std=c++17".as_ptr()];
-        let mut program = Program(null_mut());
-        // SAFETY: every string ends in NUL and outlives the calls, and the counts are those of the arrays.
-        let status = unsafe {
-            check(sys::nvrtcCreateProgram(&mut program.0, source.as_ptr(), c"tilemul.cu".as_ptr(), 0, null(), null()))?;
-            sys::nvrtcCompileProgram(program.0, options.len() as i32, options.as_ptr())
-        };
-        if status != nvrtcResult::NVRTC_SUCCESS {
-            let log = program.output(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
-            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-            return Err(error!(Internal, "NVRTC failed with {status:?}: {log}"));
-        }
-        match self.gives_ptx {
-            true => program.output(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX),
-            false => program.output(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN),
-        }
-    }
-}
-
-struct Program(nvrtcProgram);
-
-impl Program {
-    fn output(
-        &self,
-        size: unsafe fn(nvrtcProgram, *mut usize) -> nvrtcResult,
-        fill: unsafe fn(nvrtcProgram, *mut c_char) -> nvrtcResult,
-    ) -> Result<Vec<u8>> {
-        let mut length = 0;
-        // SAFETY: the program is live, and `fill` writes the number of bytes that `size` gave.
-        unsafe {
-            check(size(self.0, &mut length))?;
-            let mut bytes = vec![0u8; length];
-            check(fill(self.0, bytes.as_mut_ptr().cast()))?;
-            Ok(bytes)
-        }
-    }
-}
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        // SAFETY: the handle is ours alone, and NVRTC refuses a null one.
-        let _ = unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
+        let architecture = format!("--gpu-architecture={}", self.architecture());
+        self.rtc.compile(c"tilemul.cu", source, &[&architecture, "--std=c++17"])
     }
 }
 

@@ -1,5 +1,6 @@
 //! Finding ROCm at run time, so that a program starts without it.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use libloading::Library;
@@ -10,18 +11,15 @@ use crate::error::{ensure, error};
 
 /// The major versions whose interfaces we follow, newest first.
 const MAJORS: [u32; 2] = [7, 6];
+const RUNTIME: &str = "libamdhip64.so";
+const COMPILER: &str = "libhiprtc.so";
 
 /// The HIP runtime. Libraries are never unloaded.
 pub(super) struct Rocm {
     pub runtime: &'static Library,
     /// Major, minor and patch.
     pub version: [u32; 3],
-    folder: PathBuf,
-    major: u32,
-}
-
-fn runtime_file(major: u32) -> String {
-    format!("libamdhip64.so.{major}")
+    file: PathBuf,
 }
 
 fn load(path: &Path) -> Option<&'static Library> {
@@ -29,24 +27,29 @@ fn load(path: &Path) -> Option<&'static Library> {
     Some(Box::leak(Box::new(unsafe { Library::new(path) }.ok()?)))
 }
 
-/// Whether the process already has this runtime. A caller's streams and pointers mean nothing to any other.
-fn is_loaded(major: u32) -> bool {
+/// The runtime that the process already has. A caller's streams and pointers mean nothing to any other.
+fn loaded_runtime() -> Option<PathBuf> {
     let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
-    String::from_utf8_lossy(&maps).contains(&runtime_file(major))
+    let maps = String::from_utf8_lossy(&maps);
+    let mut files = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
+    files.find(|file| file_name(file).starts_with(RUNTIME)).map(Path::to_owned)
+}
+
+fn file_name(file: &Path) -> &str {
+    file.file_name().and_then(OsStr::to_str).unwrap_or_default()
+}
+
+/// The loader's path, and the `lib` under `HIP_PATH`, `ROCM_PATH` and `/opt/rocm`.
+fn folders() -> impl Iterator<Item = PathBuf> {
+    let named = ["HIP_PATH", "ROCM_PATH"].into_iter().filter_map(std::env::var_os).filter(|root| !root.is_empty());
+    [PathBuf::new()].into_iter().chain(named.chain(["/opt/rocm".into()]).map(|root| Path::new(&root).join("lib")))
 }
 
 impl Rocm {
-    /// Looks on the loader's path, under `HIP_PATH` and `ROCM_PATH`, and in `/opt/rocm`.
     pub fn find() -> Result<Self> {
-        let named = ["HIP_PATH", "ROCM_PATH"].into_iter().filter_map(std::env::var_os).filter(|root| !root.is_empty());
-        let installed = named.chain(["/opt/rocm".into()]).map(|root| Path::new(&root).join("lib"));
-        let mut majors = MAJORS;
-        majors.sort_by_key(|&major| !is_loaded(major));
-        let mut places = [PathBuf::new()].into_iter().chain(installed);
-        let found = places.find_map(|folder| {
-            majors.iter().find_map(|&major| Some((load(&folder.join(runtime_file(major)))?, folder.clone(), major)))
-        });
-        let (runtime, folder, major) = found.ok_or_else(|| {
+        let installed = folders().flat_map(|folder| MAJORS.map(|major| folder.join(format!("{RUNTIME}.{major}"))));
+        let found = loaded_runtime().into_iter().chain(installed).find_map(|file| Some((load(&file)?, file)));
+        let (runtime, file) = found.ok_or_else(|| {
             error!(
                 Unavailable,
                 "ROCm 6 or 7 is not installed: if it is, set ROCM_PATH to the folder that holds its lib"
@@ -59,13 +62,17 @@ impl Rocm {
             function::<unsafe extern "C" fn(*mut u32) -> Status>(runtime, "hipRuntimeGetVersion")?(&mut packed)
         };
         ensure!(status == 0, Unavailable, "ROCm can't tell its version (HIP error {status})");
-        Ok(Self { runtime, version: [packed / 10_000_000, packed / 100_000 % 100, packed % 100_000], folder, major })
+        let version @ [major, ..] = [packed / 10_000_000, packed / 100_000 % 100, packed % 100_000];
+        ensure!(MAJORS.contains(&major), Unavailable, "this process has loaded ROCm {major}, and 6 or 7 is needed");
+        Ok(Self { runtime, version, file })
     }
 
-    /// The compiler that came with the runtime.
+    /// The compiler that came with the runtime, or else one of its version.
     pub fn hiprtc(&self) -> Result<&'static Library> {
-        let file = format!("libhiprtc.so.{}", self.major);
-        load(&self.folder.join(&file))
-            .ok_or_else(|| error!(Unavailable, "the HIP runtime is there, but not {file}, which compiles the kernels"))
+        let name = format!("{COMPILER}.{}", self.version[0]);
+        let beside =
+            [&file_name(&self.file).replace(RUNTIME, COMPILER), &name].map(|name| self.file.with_file_name(name));
+        let found = beside.into_iter().chain(folders().map(|folder| folder.join(&name))).find_map(|file| load(&file));
+        found.ok_or_else(|| error!(Unavailable, "the HIP runtime is there, but not {name}, which compiles the kernels"))
     }
 }

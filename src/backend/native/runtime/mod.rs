@@ -8,9 +8,11 @@ mod memory;
 mod module;
 mod order;
 mod rows;
+mod rtc;
 mod stream;
 mod workspace;
 
 pub(in crate::backend) use backend::{Compile, NativeBackend};
 pub(in crate::backend) use driver::{Calls, Direction, Driver, Handle, Pool, Raw, Status, function};
 pub(in crate::backend) use rows::Rows;
+pub(in crate::backend) use rtc::Rtc;
