@@ -39,14 +39,18 @@ pub(crate) enum Task<'a> {
 
 #[cfg(any(feature = "cuda", feature = "hip"))]
 impl<'a> Task<'a> {
-    /// The planes that it writes, but for those that are freshly allocated.
-    pub fn overwritten(&self) -> impl Iterator<Item = &'a PlaneView> + use<'a> {
+    pub fn written(&self) -> impl Iterator<Item = &'a PlaneView> + use<'a> {
+        let only = |plane| [Some(plane), None, None, None, None, None];
         let planes = match *self {
-            Self::Matmul(task) => [Some(task.out), None, None, None, None, None],
+            Self::Matmul(task) => only(task.out),
             Self::Cast(task) => {
                 [&task.row, &task.row_scale, &task.col, &task.col_scale, &task.dbias, &task.amax].map(Option::as_ref)
             }
-            _ => [None; 6],
+            Self::Quantize { target, .. } | Self::Prepare { target, .. } => {
+                let mut planes = target.planes();
+                std::array::from_fn(|_| planes.next())
+            }
+            Self::Dequantize { target, .. } | Self::Gather { target, .. } | Self::Copy { target, .. } => only(target),
         };
         planes.into_iter().flatten()
     }

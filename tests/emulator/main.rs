@@ -1,12 +1,17 @@
 //! The native kernels, run on the host through the backends' own code. docs/amd.md describes the emulator.
 
 mod conformance;
+mod engine;
+mod graphs;
 mod planted;
+mod resources;
 mod rocm;
+mod streams;
 
 use std::process::{Command, Output};
 
 use serde::Deserialize;
+use tilemul::BackendKind;
 
 const TILEMUL: &str = env!("CARGO_BIN_EXE_tilemul");
 
@@ -17,9 +22,12 @@ fn emulate(target: &str, settings: &[(&str, &str)], program: &str, arguments: &s
     command.arg(program).args(arguments.split_whitespace()).output().unwrap()
 }
 
+fn backend_of(target: &str) -> BackendKind {
+    if target.starts_with("sm_") { BackendKind::Cuda } else { BackendKind::Hip }
+}
+
 fn tilemul(target: &str, settings: &[(&str, &str)], arguments: &str) -> Output {
-    let backend = if target.starts_with("sm_") { "cuda" } else { "hip" };
-    emulate(target, settings, TILEMUL, &format!("--backend {backend} {arguments}"))
+    emulate(target, settings, TILEMUL, &format!("--backend {} {arguments}", backend_of(target)))
 }
 
 /// All that a command printed.

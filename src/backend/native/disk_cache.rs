@@ -116,6 +116,22 @@ mod tests {
     }
 
     #[test]
+    fn writers_that_race_never_leave_a_mixed_file() {
+        let root = tempfile::tempdir().unwrap();
+        let race = |writer: u8| {
+            let cache = DiskCache::new(Some(root.path().into()));
+            for round in 0..50 {
+                let source = round.to_string();
+                let binary = cache.get_or_compile("sm_80", &source, || Ok([round, writer].repeat(50_000))).unwrap();
+                assert_eq!(binary, [round, binary[1]].repeat(50_000));
+            }
+            assert!(!cache.warning.is_completed());
+        };
+        std::thread::scope(|scope| (0..8).for_each(|writer| _ = scope.spawn(move || race(writer))));
+        assert_eq!(fs::read_dir(root.path().join("kernels")).unwrap().count(), 50);
+    }
+
+    #[test]
     fn a_folder_that_cannot_be_written_only_warns() {
         let not_a_folder = tempfile::NamedTempFile::new().unwrap();
         let cache = DiskCache::new(Some(not_a_folder.path().into()));

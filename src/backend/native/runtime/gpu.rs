@@ -17,7 +17,7 @@ pub(super) struct Gpu<D: Driver> {
     pub driver: D,
     /// For work that can't go on a stream while that is capturing. Whoever uses it waits for it.
     pub side_stream: Handle,
-    /// Held from noting a task's uses until it is launched, so that no other stream waits for it too early.
+    /// Held from noting a task's or a read's uses until it is on its stream, so that no other stream waits for it too early.
     pub recording: Mutex<()>,
     kept: Mutex<Vec<Kept>>,
     loss: OnceLock<Error>,

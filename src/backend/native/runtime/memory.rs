@@ -43,7 +43,7 @@ impl<D: Driver> Allocation<D> {
         let mut allocation =
             Self { gpu: gpu.clone(), address: 0, bytes, uses: Mutex::default(), is_kept: false.into() };
         if bytes > 0 {
-            allocation.use_in(turn, true)?;
+            allocation.use_in(&turn.of_single_work(), true)?;
             // SAFETY: the stream is live, and exactly the bytes allocated are cleared.
             turn.just_once(|stream| unsafe {
                 let mut address = 0;

@@ -1,7 +1,7 @@
 //! The order of work between streams that share some memory, or a module.
 
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use super::driver::{Driver, Handle, Raw, Scoped, UNTIMED_EVENT};
@@ -16,6 +16,8 @@ pub(super) struct RawStream<D: Driver> {
     is_ours: bool,
     last_turn: AtomicU64,
     last_finished_turn: AtomicU64,
+    /// It was dropped in a capture, so nothing tells when the graph is done with what it used.
+    is_abandoned: Arc<AtomicBool>,
 }
 
 impl<D: Driver> RawStream<D> {
@@ -26,7 +28,8 @@ impl<D: Driver> RawStream<D> {
     pub unsafe fn new(gpu: &Arc<Gpu<D>>, foreign: Option<Raw>) -> Result<Arc<Self>> {
         let handle = foreign.map_or_else(|| gpu.create_stream(), |stream| Ok(Handle(stream)))?;
         let [last_turn, last_finished_turn] = [0, 0].map(AtomicU64::new);
-        Ok(Arc::new(Self { gpu: gpu.clone(), handle, is_ours: foreign.is_none(), last_turn, last_finished_turn }))
+        let (gpu, is_ours, is_abandoned) = (gpu.clone(), foreign.is_none(), Arc::default());
+        Ok(Arc::new(Self { gpu, handle, is_ours, last_turn, last_finished_turn, is_abandoned }))
     }
 
     /// The GPU is current.
@@ -40,9 +43,25 @@ impl<D: Driver> RawStream<D> {
     /// Starts one call's work. The GPU is current, and no other thread is recording on this stream.
     pub fn turn<'a>(self: &'a Arc<Self>) -> Result<Turn<'a, D>> {
         let is_captured = self.is_capturing()?;
-        // Captured work does not run now, so there is nothing new to wait for.
-        let step = u64::from(!is_captured);
-        Ok(Turn { stream: self, number: self.last_turn.fetch_add(step, Relaxed) + step, is_captured })
+        Ok(Turn { stream: self, number: self.last_turn.fetch_add(1, Relaxed) + 1, is_captured })
+    }
+
+    /// Makes `later` wait for all that is on this stream.
+    fn precede(&self, later: Raw) -> Result<()> {
+        ensure!(
+            !self.is_capturing()?,
+            InvalidInput,
+            "a tensor is in use on another stream, which is capturing a graph: use it only through that handle, \
+             or synchronize that before its capture"
+        );
+        let calls = self.gpu.calls();
+        let mut event = Scoped(null_mut(), calls.destroy_event);
+        // SAFETY: both streams are live, and an event may be destroyed while it is waited for.
+        unsafe {
+            D::check((calls.create_event)(&mut event.0, UNTIMED_EVENT))?;
+            D::check((calls.record_event)(event.0, self.handle.0))?;
+            D::check((calls.wait_for_event)(later, event.0, 0))
+        }
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -76,6 +95,17 @@ impl<D: Driver> Turn<'_, D> {
         Ok(())
     }
 
+    /// The stream's last turn.
+    pub fn close(&self) -> Result<()> {
+        self.stream.is_abandoned.store(self.is_captured, Relaxed);
+        self.finish()
+    }
+
+    /// The turn of work that goes through [`Self::just_once`]. In a capture, nothing need wait for that.
+    pub fn of_single_work(&self) -> Self {
+        Self { number: if self.is_captured { 0 } else { self.number }, ..*self }
+    }
+
     /// Orders `work` on the stream. In a capture, where it would be repeated with each replay, does it now instead.
     pub fn just_once<T>(&self, work: impl FnOnce(Raw) -> Result<T>) -> Result<T> {
         let RawStream { gpu, handle, .. } = &**self.stream;
@@ -90,8 +120,10 @@ impl<D: Driver> Turn<'_, D> {
 
 struct Use<D: Driver> {
     stream: Weak<RawStream<D>>,
-    turn: u64,
-    wrote: bool,
+    is_abandoned: Arc<AtomicBool>,
+    last_turn: u64,
+    /// 0 if it has only read.
+    writing_turn: u64,
 }
 
 impl<D: Driver> Use<D> {
@@ -99,64 +131,68 @@ impl<D: Driver> Use<D> {
         self.stream.as_ptr() == Arc::as_ptr(stream)
     }
 
-    /// Makes `later` wait for this use, unless that is known to have ended.
-    fn comes_before(&self, later: Raw) -> Result<()> {
-        let pending = self.stream.upgrade().filter(|stream| stream.last_finished_turn.load(Relaxed) < self.turn);
-        let Some(stream) = pending.filter(|stream| stream.handle.0 != later) else { return Ok(()) };
-        ensure!(
-            !stream.is_capturing()?,
-            InvalidInput,
-            "a tensor is in use on another stream, which is capturing a graph: synchronize that before its capture"
-        );
-        let calls = stream.gpu.calls();
-        let mut event = Scoped(null_mut(), calls.destroy_event);
-        // SAFETY: both streams are live, and an event may be destroyed while it is waited for.
-        unsafe {
-            D::check((calls.create_event)(&mut event.0, UNTIMED_EVENT))?;
-            D::check((calls.record_event)(event.0, stream.handle.0))?;
-            D::check((calls.wait_for_event)(later, event.0, 0))
-        }
+    /// Its stream, unless `turn` is known to have ended, or to come before new work on `later`.
+    fn pending(&self, turn: u64, later: Raw) -> Option<Arc<RawStream<D>>> {
+        // Two of our streams can be one of the caller's.
+        self.stream
+            .upgrade()
+            .filter(|stream| stream.last_finished_turn.load(Relaxed) < turn && stream.handle.0 != later)
     }
 }
 
 /// The streams that have used something since it was last written, and the one that wrote it.
-pub(super) struct Uses<D: Driver>(Vec<Use<D>>);
+pub(super) struct Uses<D: Driver> {
+    list: Vec<Use<D>>,
+    had_abandoned: bool,
+}
 
 impl<D: Driver> Default for Uses<D> {
     fn default() -> Self {
-        Self(Vec::new())
+        Self { list: Vec::new(), had_abandoned: false }
     }
 }
 
 impl<D: Driver> Uses<D> {
     /// Notes a use in `turn`, and orders it after those on other streams that it conflicts with.
     pub fn add(&mut self, turn: &Turn<D>, writes: bool) -> Result<()> {
-        let is_known = self.0.iter().any(|earlier| earlier.is_on(turn.stream));
-        // Two of our streams can be one of the caller's.
-        let is_apart =
-            |earlier: &Use<D>| earlier.stream.upgrade().is_some_and(|on| on.handle.0 != turn.stream.handle.0);
-        let conflicts = |earlier: &&Use<D>| (writes || (earlier.wrote && !is_known)) && is_apart(earlier);
-        for earlier in self.0.iter().filter(conflicts) {
-            turn.just_once(|stream| earlier.comes_before(stream))?;
-        }
+        let (stream, is_known) = (turn.stream, self.list.iter().any(|earlier| earlier.is_on(turn.stream)));
+        // A stream that is listed has already waited for the last write.
         if writes || !is_known {
-            self.0.retain(|earlier| !writes && earlier.stream.strong_count() > 0);
-            self.0.push(Use { stream: Arc::downgrade(turn.stream), turn: turn.number, wrote: writes });
-        } else {
-            self.0.iter_mut().filter(|known| known.is_on(turn.stream)).for_each(|known| known.turn = turn.number);
+            for earlier in self.list.iter().filter(|earlier| !earlier.is_on(stream)) {
+                let conflict = if writes { earlier.last_turn } else { earlier.writing_turn };
+                if let Some(other) = earlier.pending(conflict, stream.handle.0) {
+                    turn.just_once(|later| other.precede(later))?;
+                }
+            }
+            self.had_abandoned = self.is_abandoned();
+            self.list.retain(|earlier| earlier.is_on(stream) || (!writes && earlier.stream.strong_count() > 0));
+        }
+        if !is_known {
+            let (stream, is_abandoned) = (Arc::downgrade(stream), stream.is_abandoned.clone());
+            self.list.push(Use { stream, is_abandoned, last_turn: 0, writing_turn: 0 });
+        }
+        for own in self.list.iter_mut().filter(|known| known.is_on(stream)) {
+            own.last_turn = own.last_turn.max(turn.number);
+            own.writing_turn = own.writing_turn.max(if writes { turn.number } else { 0 });
         }
         Ok(())
     }
 
+    fn is_abandoned(&self) -> bool {
+        self.had_abandoned || self.list.iter().any(|known| known.is_abandoned.load(Relaxed))
+    }
+
     /// Calls `release` with a stream that comes after every use. It fails if a graph under capture may be among them.
     pub fn after_all(&self, gpu: &Gpu<D>, release: impl FnOnce(Raw) -> Result<()>) -> Result<()> {
-        let streams: Vec<_> = self.0.iter().filter_map(|known| known.stream.upgrade()).collect();
+        let streams: Vec<_> = self.list.iter().filter_map(|known| known.stream.upgrade()).collect();
         let last = streams.first().map_or(gpu.side_stream.0, |stream| stream.handle.0);
+        ensure!(!self.is_abandoned(), InvalidInput, "a stream was dropped while it was capturing a graph");
         gpu.enter(|| {
             for stream in &streams {
                 ensure!(!stream.is_capturing()?, InvalidInput, "a stream is capturing a graph");
             }
-            self.0.iter().try_for_each(|known| known.comes_before(last))?;
+            let mut pending = self.list.iter().filter_map(|known| known.pending(known.last_turn, last));
+            pending.try_for_each(|stream| stream.precede(last))?;
             release(last)
         })
     }

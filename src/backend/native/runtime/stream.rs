@@ -49,7 +49,7 @@ impl<D: Driver> NativeStream<D> {
     /// # Safety
     /// `host` holds the plane's compact bytes, for as long as the copy takes.
     unsafe fn copy(&self, turn: &Turn<D>, plane: &PlaneView, host: *mut u8, direction: Direction) -> Result<()> {
-        let address = Allocation::use_plane(plane, turn, direction == Direction::ToDevice)?;
+        let address = Allocation::use_plane(plane, &turn.of_single_work(), direction == Direction::ToDevice)?;
         let driver = &self.raw.gpu.driver;
         turn.just_once(|stream| {
             // SAFETY: each run lies within the plane, and within its compact bytes.
@@ -66,6 +66,9 @@ impl<D: Driver> NativeStream<D> {
         bytes.resize(length, 0);
         self.take_turn(|turn, _| {
             ensure!(!turn.is_captured, InvalidInput, "a stream that is capturing a graph can't be read from");
+            // This waits first, so that other streams are held up only for the copy.
+            turn.finish()?;
+            let _recording = lock(&self.raw.gpu.recording);
             // SAFETY: the vector has the plane's length, and the copy has ended when the turn has.
             unsafe { self.copy(turn, plane, bytes.as_mut_ptr(), Direction::ToHost) }.and(turn.finish())
         })?;
@@ -76,7 +79,7 @@ impl<D: Driver> NativeStream<D> {
 // Here and not in the raw stream, whose uses count as ended from the moment that it starts to drop.
 impl<D: Driver> Drop for NativeStream<D> {
     fn drop(&mut self) {
-        let _ = self.take_turn(|turn, _| turn.finish());
+        let _ = self.take_turn(|turn, _| turn.close());
     }
 }
 
@@ -99,7 +102,7 @@ impl<D: Driver> Stream for NativeStream<D> {
         let Compiled { kernel, module } = downcast::<Compiled<D>>(program)?;
         self.take_turn(|turn, State { workspace, timing }| {
             let _recording = lock(&self.raw.gpu.recording);
-            task.overwritten().try_for_each(|plane| Allocation::use_plane(plane, turn, true).map(drop))?;
+            task.written().try_for_each(|plane| Allocation::use_plane(plane, turn, true).map(drop))?;
             let joins_graph = turn.is_captured && timing.is_none();
             if let Some(plane) = task.internal_plane().filter(|_| joins_graph) {
                 downcast::<Allocation<D>>(&*plane.memory)?.keep();
