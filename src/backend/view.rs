@@ -167,7 +167,11 @@ impl View {
                 Plane::TensorScale if axis > 0 => 0,
                 _ => range.start / [1, block_rows, block_cols][axis] as usize,
             } as u64;
-            let skipped = [start * plane.batch_stride, start * plane.row_stride, plane.element.bytes(start)][axis];
+            let skipped = match axis {
+                0 => start * plane.batch_stride,
+                1 => start * plane.row_stride,
+                _ => plane.element.bytes(start),
+            };
             Ok(PlaneView { shape: format.plane_layout(kind, shape).1, offset: plane.offset + skipped, ..plane.clone() })
         })?;
         Ok(Self { transposed: self.transposed, perm: self.perm.clone(), ..planes })

@@ -6,13 +6,13 @@ use crate::backend::{Permutation, PlaneView, Task, View};
 use crate::cache::lock;
 use crate::error::ensure;
 use crate::plan::{Kernel, Operand};
-use crate::{Device, Format, Result, Shape, Tensor};
+use crate::{Device, Element, Format, Result, Shape, Tensor};
 
-/// A stream's room for reordered activations, by format, K, step, and whether the calls are held.
+/// A stream's room for reordered activations, by the bytes of a row, the step, and whether the calls are held.
 ///
 /// What it outgrows is kept, as a captured graph may still use it. Sizes double, so that costs at most as much again.
 #[derive(Default)]
-pub(crate) struct Scratch(HashMap<(Format, usize, Step, bool), Vec<PlaneView>>);
+pub(crate) struct Scratch(HashMap<(u64, Step, bool), Vec<PlaneView>>);
 
 /// What happens to A, in order. Each step is taken only if it is needed.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,21 +24,27 @@ enum Step {
 
 impl Scratch {
     fn view(&mut self, device: &Device, format: Format, shape: Shape, step: Step) -> Result<View> {
-        let key = (format, shape.cols, step, device.stream().is_held());
-        let (planes, rows) = (self.0.entry(key).or_default(), shape.batch * shape.rows);
+        // Every K shares one of a few widths, so that the room stays bounded.
+        let row_stride = format.element.bytes(shape.cols as u64).next_power_of_two().max(16);
+        let planes = self.0.entry((row_stride, step, device.stream().is_held())).or_default();
+        let rows = shape.batch * shape.rows;
         if planes.last().is_none_or(|largest| largest.shape.rows < rows) {
-            let room = Shape::from([rows.next_power_of_two(), shape.cols]);
-            planes.push(PlaneView::allocate(device.stream(), format.element, room)?);
+            let room = Shape::from([rows.next_power_of_two(), row_stride as usize]);
+            planes.push(PlaneView::allocate(device.stream(), Element::Int8, room)?);
         }
-        let plane = &planes[planes.len() - 1];
-        let batch_stride = shape.rows as u64 * plane.row_stride;
-        View::from_planes(format, shape, |_| Ok(PlaneView { shape, batch_stride, ..plane.clone() }))
+        let (element, batch_stride) = (format.element, shape.rows as u64 * row_stride);
+        Ok(View::of_codes(&PlaneView { element, shape, batch_stride, ..planes[planes.len() - 1].clone() }))
     }
 }
 
-/// A gather moves whole floats, so a quantized A is decoded first.
-fn gathered_format(a: &View) -> Format {
-    if a.format.is_plain_float() { a.format } else { Format::BF16 }
+/// A gather moves whole floats, so a quantized A is first decoded to a type that holds its values.
+fn gathered_format(View { format, .. }: &View) -> Format {
+    let keeps_significands = format.scale_type().is_none_or(|scale| scale == Element::E8M0);
+    match format.element.bits() {
+        _ if format.is_plain_float() => *format,
+        ..=8 if keeps_significands => Format::BF16,
+        _ => Format::F32,
+    }
 }
 
 /// A as the matmul's kernel meets it.
