@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
+pub use crate::backend::DeviceOptions;
 use crate::backend::{Backend, BackendKind, Foreign, Memory, PlaneView, Program, Stream, Task};
 use crate::cache::Cache;
 use crate::error::{ensure, error};
@@ -12,61 +13,7 @@ use crate::plan::{self, Hardware, Kernel, Pins, Plan, Problem};
 use crate::tuned::TunedPlans;
 use crate::{Error, Region, Result, Tensor};
 
-/// Which device to open, and how.
-#[derive(Clone, Debug, Default)]
-pub struct DeviceOptions {
-    /// With none named, a software adapter is passed over.
-    pub(crate) backend: Option<BackendKind>,
-    pub(crate) index: Option<usize>,
-    pub(crate) default_limits: bool,
-    pub(crate) tier: Option<u32>,
-    pub(crate) bounds_checks: bool,
-    ignores_tuning: bool,
-}
-
 impl DeviceOptions {
-    /// The best device that there is.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// This backend, on a software adapter if need be, or an error.
-    pub fn backend(mut self, backend: BackendKind) -> Self {
-        (self.backend, self.index) = (Some(backend), None);
-        self
-    }
-
-    /// The device at `index` in this backend's [list](BackendKind::devices), or an error.
-    pub fn device(mut self, backend: BackendKind, index: usize) -> Self {
-        (self.backend, self.index) = (Some(backend), Some(index));
-        self
-    }
-
-    /// Holds a WebGPU device to the standard's default limits, such as 128 MiB a binding, whatever its adapter allows.
-    pub fn webgpu_default_limits(mut self, held: bool) -> Self {
-        self.default_limits = held;
-        self
-    }
-
-    /// Caps what a WebGPU device uses: 1 is core WGSL within the default limits, as in any browser; 2 adds subgroups
-    /// and packed dot products; 3, the default, adds cooperative matrices.
-    pub fn webgpu_tier(mut self, tier: u32) -> Self {
-        self.tier = Some(tier);
-        self
-    }
-
-    /// Adds wgpu's bounds checks to WebGPU matmuls, which otherwise rely on their own. Tier 1 always has them.
-    pub fn webgpu_bounds_checks(mut self, checked: bool) -> Self {
-        self.bounds_checks = checked;
-        self
-    }
-
-    /// Whether to use the plans that earlier tuning stored for this device, as it does unless told.
-    pub fn tuned_plans(mut self, used: bool) -> Self {
-        self.ignores_tuning = !used;
-        self
-    }
-
     /// Opens the device.
     pub fn open(&self) -> Result<Device> {
         pollster::block_on(self.open_async())
@@ -102,7 +49,8 @@ struct Context {
 
 /// A GPU or the CPU, and a stream of work on it. A clone is another handle to the same.
 ///
-/// Calls record work and return. Only a read or [`Self::synchronize`] waits.
+/// Calls record work and return. A read or [`Self::synchronize`] waits for it, and so does dropping the last of a
+/// stream's handles and of the tensors made through them.
 #[derive(Clone)]
 pub struct Device {
     context: Arc<Context>,
@@ -179,7 +127,7 @@ impl Device {
     /// A handle to the same device, with a stream of its own. It shares the kernels, and can use the same tensors.
     ///
     /// Calls on two streams may run at once, unless one writes a tensor that the other uses: those run in the order in
-    /// which they were made.
+    /// which they were made. On CUDA and HIP, that order does not cover memory from [`Self::wrap`].
     pub fn new_stream(&self) -> Result<Self> {
         Ok(self.on_stream(self.context.backend.stream()?))
     }
@@ -187,7 +135,8 @@ impl Device {
     /// A handle to the same device that records onto the caller's `CUstream` or `hipStream_t`.
     ///
     /// Calls on it can be captured into a graph, which stays valid for as long as the device and the tensors in it do.
-    /// No call changes the thread's current context or device.
+    /// No call changes the thread's current context or device. Keep the handle: it owns the workspace, and dropping it
+    /// waits for the stream.
     ///
     /// # Safety
     /// `stream` is null or a stream of this GPU, which on CUDA means of its primary context. It outlives the handle,
@@ -280,9 +229,12 @@ impl Device {
         })
     }
 
+    pub(crate) fn program(&self, kernel: &Kernel) -> Result<Arc<dyn Program>> {
+        self.context.programs.get_or_make(kernel, || self.context.backend.compile(kernel))
+    }
+
     pub(crate) fn launch(&self, kernel: &Kernel, task: &Task) -> Result<()> {
-        let program = self.context.programs.get_or_make(kernel, || self.context.backend.compile(kernel))?;
-        self.stream.launch(&*program, task)
+        self.stream.launch(&*self.program(kernel)?, task)
     }
 }
 

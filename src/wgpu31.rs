@@ -1,7 +1,7 @@
 //! Work on the device, buffers and encoder of a program that uses wgpu 31. `examples/wgpu_engine.rs` shows the whole.
 
 use crate::backend::{Foreign, wgpu_foreign as backend};
-use crate::{BackendKind, Device, DeviceOptions, Region, Result};
+use crate::{BackendKind, Device, DeviceOptions, Error, Region, Result};
 
 /// The features and limits to request of `adapter`, to which a program adds its own.
 ///
@@ -16,7 +16,7 @@ pub fn descriptor(
 
 /// A [`Device`] that works on the `device` and `queue` that came from `adapter`.
 ///
-/// The device's callbacks are left alone. So its loss is noticed at the next wait or read, and not before.
+/// The device's callbacks are left alone. So its loss is noticed only at the next submission, wait or read.
 pub fn adopt(
     adapter: &wgpu::Adapter,
     device: &wgpu::Device,
@@ -40,6 +40,10 @@ impl Region {
 ///
 /// Earlier calls are submitted first. The encoder may be submitted at any later time or never, whatever has been
 /// dropped or called since. If `calls` fails, the encoder is left as it was. Reading or waiting inside it is an error.
-pub fn record<T>(device: &Device, encoder: &mut wgpu::CommandEncoder, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn record<T, E: From<Error>>(
+    device: &Device,
+    encoder: &mut wgpu::CommandEncoder,
+    calls: impl FnOnce() -> Result<T, E>,
+) -> Result<T, E> {
     backend::record(device.stream(), encoder, calls)
 }

@@ -1,4 +1,4 @@
-// The codecs of quads.wgsl for codes of 8 bits or fewer, to f16. They work on two values at once.
+// The codecs of quads.wgsl for codes of a narrow range, to f16. They work on two values at once.
 
 fn as_halves(words: vec2<u32>) -> vec4<f16> { return bitcast<vec4<f16>>(words); }
 
@@ -8,17 +8,13 @@ fn spread_bytes(word: u32) -> vec2<u32> {
     return (pairs & vec2(0xFFu)) | ((pairs & vec2(0xFF00u)) << vec2(8u));
 }
 
-fn halves_e5m2(word: u32) -> vec4<f16> { return as_halves(spread_bytes(word) << vec2(8u)); }
-
-fn halves_e4m3(word: u32) -> vec4<f16> {
-    let spread = spread_bytes(word) << vec2(8u);
-    return as_halves(vec2(e4m3_halves(spread.x), e4m3_halves(spread.y))) * 256.0;
-}
-
 fn halves_e2m1(word: u32) -> vec4<f16> {
     // The product has a byte's nibbles at the tops of its halves.
     let spread = vec2(word & 0xFFu, word & 0xFF00u) * vec2(0x01001000u, 0x00010010u);
-    return as_halves(vec2(e2m1_halves(spread.x), e2m1_halves(spread.y))) * 16384.0;
+    // Read with a leading 1, the codes count up from 0.5, and the first two are half as far apart as they should be.
+    let least = (spread & vec2(0x80008000u)) | vec2(0x38003800u);
+    let excess = as_halves(least + ((spread >> vec2(3u)) & vec2(0x0E000E00u))) - as_halves(least);
+    return excess + clamp(excess, vec4<f16>(-0.5), vec4<f16>(0.5));
 }
 
 fn halves_int8(word: u32) -> vec4<f16> { return as_halves(spread_bytes(word) ^ vec2(0x64806480u)) - 1152.0; }

@@ -1,4 +1,5 @@
 // The matmuls' fast codecs: four packed codes to four floats, with no branch. Narrow codes start at bit 0.
+// WGSL may flush a subnormal f16, so no value within the normal range of f16 passes through one.
 
 fn quad_f32(words: vec4<u32>) -> vec4<f32> { return bitcast<vec4<f32>>(words); }
 
@@ -13,20 +14,27 @@ fn interleave_halves(even: u32, odd: u32) -> vec4<f32> { return quad_f16(vec2(ev
 
 fn quad_e5m2(word: u32) -> vec4<f32> { return interleave_halves((word << 8u) & 0xFF00FF00u, word & 0xFF00FF00u); }
 
-// Bytes 1 and 3 as f16, 256 times too small. Only NaN carries into the top bit of the exponent.
-fn e4m3_halves(word: u32) -> u32 {
+// Bytes 1 and 3. A subnormal code is given a leading 1, which is then taken off. Only NaN carries past the exponent.
+fn pair_e4m3(word: u32) -> vec2<f32> {
+    let signs = word & 0x80008000u;
     let rest = (word >> 1u) & 0x3F803F80u;
-    return (word & 0x80008000u) | rest | ((rest + 0x00800080u) & 0x40004000u);
+    let raised = (~(rest + 0x3C003C00u) & 0x40004000u) >> 4u;
+    let nan = ((rest + 0x00800080u) & 0x40004000u) >> 1u;
+    return unpack2x16float(signs | nan | (rest + raised + 0x20002000u)) - unpack2x16float(signs | (raised * 9u));
 }
 
-fn quad_e4m3(word: u32) -> vec4<f32> { return interleave_halves(e4m3_halves(word << 8u), e4m3_halves(word)) * 256.0; }
+fn quad_e4m3(word: u32) -> vec4<f32> { return vec4(pair_e4m3(word << 8u), pair_e4m3(word)).xzyw; }
 
-// The top nibble of each half as f16, 2^14 times too small.
-fn e2m1_halves(word: u32) -> u32 { return (word & 0x80008000u) | ((word >> 3u) & 0x0E000E00u); }
+// The top nibble of each half as f16, 2^13 times too small: every code but 0 moves up an exponent.
+fn e2m1_halves(word: u32) -> u32 {
+    let size = (word >> 3u) & 0x0E000E00u;
+    let normal = (size | (size >> 1u)) & 0x04000400u;
+    return (word & 0x80008000u) | (size + normal + (size & 0x02000200u & ~(normal >> 1u)));
+}
 
 fn quad_e2m1(word: u32) -> vec4<f32> {
     let spread = (word & 0xFFu) | ((word & 0xFF00u) << 8u);
-    return interleave_halves(e2m1_halves(spread << 12u), e2m1_halves(spread << 8u)) * 16384.0;
+    return interleave_halves(e2m1_halves(spread << 12u), e2m1_halves(spread << 8u)) * 8192.0;
 }
 
 // `bits`, as a value that no compiler can see through, since no batch reaches 2^31. An instruction has room for only
@@ -68,6 +76,8 @@ fn from_float(element: Element, value: f32) -> u32 {
 // One scale, offset, bias or addend.
 fn to_float(element: Element, code: u32) -> f32 {
     if element.kind == POWER_OF_TWO || has_f32_range(element) { return bitcast<f32>(decode(element, code)); }
-    if element.bits == 16u { return unpack2x16float(code).x; }
-    return select(quad_e5m2(code).x, quad_e4m3(code).x, element.infinity == 0u);
+    if element.infinity == 0u { return quad_e4m3(code).x; }
+    let bits = code << (16u - element.bits);
+    let subnormal = f32(bits & 0x3FFu) * select(0x1p-24f, -0x1p-24f, bits >= 0x8000u);
+    return select(unpack2x16float(bits).x, subnormal, (bits & 0x7C00u) == 0u);
 }

@@ -44,6 +44,12 @@ fn drained(first: u32) -> vec4<f32> { return drain[first / 4u]; }
 
 fn power_of_two(exponent: vec4<i32>) -> vec4<f32> { return bitcast<vec4<f32>>((exponent + 127) << vec4(23u)); }
 
+// A boost takes a finite scale to 2^15 or more only in a block of zeros, where an infinite one would give NaN.
+fn boosted_scales(scales: vec4<f32>) -> vec4<f16> {
+    let past_top = (bitcast<vec4<u32>>(scales) & vec4(~SIGN)) - 0x47000000u;
+    return vec4<f16>(select(scales, vec4(0.0), past_top < vec4(INFINITY - 0x47000000u)));
+}
+
 #for operand in operands
 #set x = operand.name
 #set X = x | upper
@@ -93,12 +99,12 @@ fn {{ x }}_find_factors(first: vec3<u32>) -> mat2x4<f32> {
 fn {{ x }}_halves(run: Run{{ X }}, q: u32, factor: vec4<f32>) -> vec2<u32> {
 #if operand.element == "f16"
     var values = as_halves({{ x }}_packed(run, q));
-#elif operand.bits <= 8 and operand.run_is_in_one_block and operand.shift != "OFFSET"
+#elif operand.element in ["int4", "int8", "e2m1"] and operand.run_is_in_one_block and operand.shift != "OFFSET"
     var values = halves_{{ operand.element }}({{ x }}_packed(run, q));
 #if operand.is_scaled
     let scaling = {{ x }}_run_scaling(run);
     if {{ X }}_SHIFT == ZERO_POINT { values -= f16(scaling.zero); }
-    values *= vec4<f16>(factor * select(1.0, 0.5, scaling.is_doubled) * scaling.scale);
+    values *= boosted_scales(factor * select(1.0, 0.5, scaling.is_doubled) * scaling.scale);
 #endif
 #else
     let wide = {{ x }}_quad_times(run, q, factor);

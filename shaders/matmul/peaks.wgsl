@@ -1,5 +1,5 @@
 // Before a matmul in f16: for each row of an operand, an f32 exponent field that all its finite values lie below.
-// `source` is the operand's values or, if it has them, its scales. The rows are this dispatch's columns.
+// The rows are this dispatch's columns.
 
 const ROWS = THREADS / LANES;
 
@@ -10,14 +10,25 @@ fn finite_field(value: f32) -> u32 {
     return select(field, 0u, field == 255u);
 }
 
-fn bound(batch: u32, row: u32, step: u32) -> u32 {
-    let block = vec2(row / ROWS_PER_BLOCK, step);
-    let at = vec3(batch, select(block, block.yx, TRANSPOSED));
-    var field = finite_field(to_float(SOURCE_ELEMENT, source_code(at))) + CODE_EXPONENT;
-#if HAS_OFFSET
-    field = max(field, finite_field(to_float(SHIFT_ELEMENT, shift_code(at)))) + 1u;
+// It goes by the codes too, since a block of zeros may have any scale.
+fn bound(batch: u32, row: u32, k: u32) -> u32 {
+    let at = vec3(batch, select(vec2(row, k), vec2(k, row), TRANSPOSED));
+#if IS_SCALED
+    let block = at / vec3(1u, BLOCK_ROWS, BLOCK_COLS);
+    var code = quad_{{ element }}(source_code(at)).x;
+#if SHIFT == "ZERO_POINT"
+    code -= f32(decode_integer(INT8, shift_code(block)));
+#endif
+    // A zero counts as 2^-100, which keeps its boosted scale within f32.
+    let fields = max(finite_field(code), 27u) + finite_field(to_float(SCALE_ELEMENT, scale_code(block)));
+    var field = max(fields, 126u) - 126u;
+#if SHIFT == "OFFSET"
+    field = max(field, finite_field(to_float(SHIFT_ELEMENT, shift_code(block)))) + 1u;
 #endif
     return field + 1u;
+#else
+    return finite_field(to_float(SOURCE_ELEMENT, source_code(at))) + 1u;
+#endif
 }
 
 @compute @workgroup_size(THREADS)
@@ -27,11 +38,10 @@ fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32) {
     // Neighbouring invocations read neighbouring values.
     let mine = select(vec2(thread / LANES, thread % LANES), vec2(thread % ROWS, thread / ROWS), TRANSPOSED);
     let row = tile.z + mine.x;
-    let end = (params.end.k + K_PER_BLOCK - 1u) / K_PER_BLOCK;
     var highest = 0u;
-    for (var step = params.start.k / K_PER_BLOCK + mine.y; step < end; step += 4u * LANES) {
+    for (var k = params.start.k + mine.y; k < params.end.k; k += 4u * LANES) {
 #for i in range(4)
-        highest = max(highest, bound(tile.x, row, min(step + {{ i }}u * LANES, end - 1u)));
+        highest = max(highest, bound(tile.x, row, min(k + {{ i }}u * LANES, params.end.k - 1u)));
 #endfor
     }
     found[mine.y * ROWS + mine.x] = highest;

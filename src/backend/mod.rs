@@ -7,6 +7,7 @@ mod cuda;
 #[cfg(feature = "hip")]
 mod hip;
 mod native;
+mod options;
 mod select;
 mod task;
 mod view;
@@ -18,6 +19,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use options::DeviceOptions;
 pub use select::BackendKind;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use select::kernel_source;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Backend;
+use super::{Backend, DeviceOptions};
 use crate::error::error;
 use crate::plan::{Architecture, Hardware, Kernel};
 use crate::{Error, Result};
@@ -67,7 +67,7 @@ impl BackendKind {
     }
 
     /// Opens the backend's chosen or best device. The error says why there is none, and what would fix that.
-    pub(crate) async fn open(self, options: &crate::DeviceOptions) -> Result<Arc<dyn Backend>> {
+    pub(crate) async fn open(self, options: &DeviceOptions) -> Result<Arc<dyn Backend>> {
         match self {
             #[cfg(feature = "cuda")]
             Self::Cuda => super::cuda::open(options.index),

@@ -48,6 +48,8 @@ pub(super) fn add(cases: &mut Cases) {
         inputs.a.amplify(90);
         inputs.b.amplify(-90);
     });
+    const BLOCKED: &str = "f16:e5m2-g128 f16:e4m3-g128 f16:int4-g128 f16:int8-g32-zp f16:mxfp4 mxfp8-e5m2:mxfp8";
+    add_changed(cases, "zero-blocks", BLOCKED, 300, Data::Random, zero_blocks);
     add_changed(cases, "inf-and-nan", "bf16:bf16 f16:f16 f32:f32 bf16:int4-g128", 300, Data::Random, |inputs| {
         inputs.a.change(Plane::Codes, |element, [_, row, col], code| match (row, col) {
             (1, 299) => element.encode(f32::NEG_INFINITY),
@@ -76,6 +78,19 @@ fn cancel(inputs: &mut Inputs) {
         ..256 => element.encode(6.0),
         _ => element.encode(-6.0),
     });
+}
+
+/// Small weights, among blocks and a row of zeros. Other quantizers give those any scale, which says nothing of the rest.
+fn zero_blocks(Inputs { b, .. }: &mut Inputs) {
+    let width = b.format.block_extent()[1] as usize;
+    let is_zero = |row: usize, block: usize| row == 1 || block == row % 3;
+    b.amplify(-40);
+    b.change(Plane::Codes, |_, [_, row, col], code| if is_zero(row, col / width) { 0 } else { code });
+    b.change(Plane::Zero, |_, [_, row, block], code| if is_zero(row, block) { 0 } else { code });
+    b.change(
+        Plane::Scale,
+        |element, [_, row, block], code| if is_zero(row, block) { element.encode(4.0) } else { code },
+    );
 }
 
 /// Weights quantized on the device, with rows that are zero, tiny, the largest there is, infinite and NaN.

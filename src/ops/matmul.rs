@@ -223,6 +223,7 @@ impl<'a> Matmul<'a> {
             return Ok(());
         }
         let kernel = Kernel::Matmul { signature: problem.signature, plan: self.device.plan(problem)? };
+        let program = self.device.program(&kernel)?;
         let addend = match self.addend {
             Addend::Output => Some(out),
             _ => self.addend_tensor().map(|c| &c.view.codes),
@@ -230,7 +231,7 @@ impl<'a> Matmul<'a> {
         let bias = self.bias.map(|bias| &bias.view.codes);
         self.device.in_order_of(&self.b.view, &self.a.view, |a| {
             let task = MatmulTask { a, b: &self.b.view, out, alpha: self.alpha, bias, addend };
-            self.device.launch(&kernel, &Task::Matmul(task))
+            self.device.stream().launch(&*program, &Task::Matmul(task))
         })
     }
 }

@@ -13,7 +13,8 @@ impl Matmul<'_> {
     /// Compiles, in parallel, every kernel that this matmul needs when A has any of these numbers of rows, and grows
     /// the stream's workspace to suit. Such calls then neither compile nor allocate.
     ///
-    /// A gives only its format and layout. Each kernel runs once, on zeros in memory of its own.
+    /// A gives only its format and layout. Each kernel runs once, on zeros in memory of its own. Calls that are
+    /// recorded into a wgpu encoder have a workspace of their own, which their first use grows.
     pub fn warm_up(self, rows: RangeInclusive<usize>) -> Result<()> {
         let (device, mut problem, most) = (self.device, self.problem(self.output)?, *rows.end());
         ensure!(!rows.is_empty(), InvalidInput, "there are no rows in {rows:?} to warm up for");
@@ -23,7 +24,8 @@ impl Matmul<'_> {
         }
         let zeros = |element| device.zeros(Format::plain(element), shape);
         let (epilogue, stored) = (problem.signature.epilogue, &self.a.view);
-        let (out, c) = (zeros(epilogue.output)?, epilogue.addend.map(zeros).transpose()?);
+        let accumulates = matches!(self.addend, Addend::Output);
+        let (out, c) = (zeros(epilogue.output)?, epilogue.addend.filter(|_| !accumulates).map(zeros).transpose()?);
         let a_shape = Shape { rows: most, ..self.a.shape() };
         let mut a = device.zeros(stored.format, if stored.transposed { a_shape.transposed() } else { a_shape })?;
         (a.view.transposed, a.view.perm) = (stored.transposed, stored.perm.clone());
@@ -44,7 +46,7 @@ impl Matmul<'_> {
             let (mut a, out) = (a.clone(), out.slice_rows(0..m)?);
             a.view = a.view.part(if stored.transposed { 2 } else { 1 }, 0..m)?;
             let c = c.as_ref().map(|c| c.slice_rows(0..m)).transpose()?;
-            let call = Matmul { a: &a, addend: c.as_ref().map_or(Addend::None, Addend::Tensor), ..self };
+            let call = Matmul { a: &a, addend: c.as_ref().map_or(self.addend, Addend::Tensor), ..self };
             call.launch(&Problem { m, ..problem }, &out.view.codes)
         })
     }

@@ -116,7 +116,7 @@ fn bad_buffers_are_errors_that_the_callers_callback_never_hears() -> Result<()> 
     refused(engine.device.matmul(&x, &x).run_into(&mut again).map(|()| again), "overlaps");
     let cpu = Device::new(BackendKind::Cpu)?;
     assert!(cpu.wrap(Format::F32, [4, 4], [(Plane::Codes, Region::from_wgpu31(good.slice(..)))]).is_err());
-    assert!(wgpu31::record(&cpu, &mut engine.encoder(), || Ok(())).is_err());
+    assert!(wgpu31::record(&cpu, &mut engine.encoder(), || cpu.flush()).is_err());
 
     assert_eq!(engine.device.matmul(&x, &x).run()?.to_vec::<f32>()?, [4.0; 16]);
     assert_eq!(engine.errors.load(Ordering::Relaxed), 0);

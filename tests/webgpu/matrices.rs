@@ -1,5 +1,6 @@
 //! Cooperative matrices, which `tests/run` supplies an adapter for.
 
+use tilemul::tools::Verdict;
 use tilemul::{BackendKind, Device, Format, Result};
 
 #[test]
@@ -15,5 +16,14 @@ fn each_expert_of_a_prepared_stack_keeps_its_own_range() -> Result<()> {
         let sums = device.matmul(&ones, &experts.slice_batch(index..index + 1)?).output(Format::F32).run()?;
         assert_eq!(sums.to_vec::<f32>()?, [32.0 * size; 5]);
     }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs cooperative matrices of 8x8"]
+fn a_block_of_zeros_has_no_say_in_its_rows_range() -> Result<()> {
+    let device = Device::new(BackendKind::WebGpu)?.pinned("instruction", "coop.8x8.f16")?;
+    let cases = device.check().full(true).matching("fault/zero-blocks").run(|_| ());
+    assert!(!cases.is_empty() && cases.iter().all(|case| *case.verdict() == Verdict::Passed), "{cases:#?}");
     Ok(())
 }

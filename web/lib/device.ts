@@ -73,7 +73,8 @@ export class Device {
     }
     const { info, features } = adapter;
     const handle = await wasm.Device.open();
-    const instructions = [...(features.has("subgroups") ? ["subgroups"] : []), ...handle.instructions()];
+    const hasSubgroups = features.has("subgroups") && gpu.wgslLanguageFeatures.has("subgroup_id");
+    const instructions = [...(hasSubgroups ? ["subgroups"] : []), ...handle.instructions()];
     const name = info.description || `${info.vendor} ${info.architecture}`.trim() || "unnamed adapter";
     return new Device(handle, { name, isSoftware: !!info.isFallbackAdapter, instructions });
   }
@@ -162,6 +163,7 @@ export class Device {
       return thrown.length === 0 && !signal?.aborted;
     });
     if (thrown.length > 0) throw thrown[0];
+    ensure(cases.length > 0, `no case of the sample matches ${JSON.stringify(matching)}`);
     return cases;
   }
 

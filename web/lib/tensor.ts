@@ -37,7 +37,7 @@ export class Tensor {
   readonly format: string;
   readonly shape: Shape;
   /** The storage for each value, scales included. */
-  readonly bitsPerValue: number;
+  readonly bitsPerWeight: number;
   #handle: wasm.Tensor | undefined;
 
   /** @internal */
@@ -45,7 +45,7 @@ export class Tensor {
     this.#handle = handle;
     this.format = handle.format();
     this.shape = Object.freeze(handle.shape() as Shape);
-    this.bitsPerValue = handle.bitsPerValue();
+    this.bitsPerWeight = handle.bitsPerWeight();
   }
 
   /** @internal */

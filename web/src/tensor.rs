@@ -69,8 +69,8 @@ impl Tensor {
         axes_of(self.0.shape())
     }
 
-    #[wasm_bindgen(js_name = bitsPerValue)]
-    pub fn bits_per_value(&self) -> f64 {
+    #[wasm_bindgen(js_name = bitsPerWeight)]
+    pub fn bits_per_weight(&self) -> f64 {
         self.0.format().bits_per_weight(self.0.shape())
     }
 

@@ -188,6 +188,7 @@ test("bad input throws an Error with a kind and the values, and the device goes 
     [() => device.quantize(matrix([1]), "mxfp8").read(), /dequantize the tensor/],
     [() => device.cast(matrix([1]), { op: "gleu" }), /gleu/],
     [() => device.cast(matrix([1]), { op: "dgelu" }), /needs a grad/],
+    [() => device.check({ matching: "typo" }), /no case .* "typo"/],
     [() => tilemul.openCheckpoint("model.safetensors"), /File or a Blob/],
     [() => tilemul.openCheckpoint(new Blob([])), /empty/, "InvalidFile"],
     [() => tilemul.openCheckpoint(new Blob(["version https://git-lfs.github.com/spec/v1\n"])), /LFS/, "InvalidFile"],
@@ -200,6 +201,24 @@ test("bad input throws an Error with a kind and the values, and the device goes 
   }
   assert.match(await page.evaluate(() => beforeInit), /await init\(\) first/);
   assert.deepEqual(await page.evaluate(() => device.matmul(matrix([2]), matrix([3])).read()), Float32Array.of(6));
+});
+
+test("decode does without subgroups where WGSL can't number them", async () => {
+  const [instruction, product] = await page.evaluate(async () => {
+    const older = new Set(navigator.gpu.wgslLanguageFeatures);
+    older.delete("subgroup_id");
+    Object.defineProperty(navigator.gpu, "wgslLanguageFeatures", { value: older, configurable: true });
+    const plain = await tilemul.Device.open();
+    delete navigator.gpu.wgslLanguageFeatures;
+    const x = plain.upload(new Float32Array(4096).fill(2), [1, 4096]);
+    return [plain.plan(x, x).instruction, await plain.matmul(x, x).read()];
+  });
+  assert.deepEqual([instruction, product], ["fma.f32", Float32Array.of(16384)]);
+  const usual = await page.evaluate(() => {
+    const x = device.zeros([1, 4096]);
+    return [device.plan(x, x).instruction.endsWith("subgroup"), device.adapter.instructions.includes("subgroups")];
+  });
+  assert.equal(...usual);
 });
 
 // All of the sample takes a software adapter over ten minutes. Its groups take turns, so this has some of each.

@@ -110,7 +110,8 @@ pub(super) fn micros(adapter: &Adapter, problem: &Problem, plan: &Plan) -> f64 {
     let reducing = if rounds * splits > 1.0 { rounds * pass(8.0 * batch * m * n * splits) } else { 0.0 };
     let boosting = |operand: Operand, rows: f64| match operand.format.scaling {
         _ if !is_boosted(plan, operand) || operand.order == Order::WithPeaks => 0.0,
-        Some(_) => pass(0.0),
+        // Decoding a value takes about as long as reading four bytes.
+        Some(_) => pass(4.0 * batch * rows * k),
         None => pass(bytes(operand, rows)),
     };
     // The two overlap, but never perfectly.

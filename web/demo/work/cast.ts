@@ -14,8 +14,8 @@ export interface TimedCast {
   seconds: number;
 }
 
-function bytesOf({ shape: [rows, cols], bitsPerValue }: Tensor): number {
-  return (rows * cols * bitsPerValue) / 8;
+function bytesOf({ shape: [rows, cols], bitsPerWeight }: Tensor): number {
+  return (rows * cols * bitsPerWeight) / 8;
 }
 
 export function timeCast(device: Device, { castShape: shape }: Budget, op: string): Promise<TimedCast> {

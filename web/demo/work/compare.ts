@@ -136,7 +136,7 @@ async function compareFormat(device: Device, baseline: Baseline, format: string,
   const { n, k } = baseline.subject;
   const quantized = keep(device.quantize(baseline.weights, format));
   const restored = await readRows(device, quantized, HEAT_MAP.rows);
-  const length = copiesToRotate(device, (n * k * quantized.bitsPerValue) / 8);
+  const length = copiesToRotate(device, (n * k * quantized.bitsPerWeight) / 8);
   const copies = Array.from({ length }, () => keep(device.prepare(quantized, { activations: "f16" })));
 
   const measure = async (activations: Tensor): Promise<[Timed, Float32Array]> => {
@@ -150,7 +150,7 @@ async function compareFormat(device: Device, baseline: Baseline, format: string,
   const [prefill, product] = await measure(baseline.activations);
   const error = norm(product.map((value, at) => value - baseline.product[at])) / norm(baseline.product);
   const heatMap = heatMapOf(baseline.corner, restored, k);
-  return { format, bitsPerWeight: quantized.bitsPerValue, error, decode, prefill, heatMap };
+  return { format, bitsPerWeight: quantized.bitsPerWeight, error, decode, prefill, heatMap };
 }
 
 export function compare(

@@ -3,10 +3,11 @@
 use wgpu::{DeviceType, ExperimentalFeatures, Features, Limits};
 
 use super::gpu::Gpu;
+use crate::Result;
+use crate::backend::DeviceOptions;
 use crate::backend::select::open_among;
 use crate::error::{ensure, error};
 use crate::plan::webgpu::{Adapter, Class, Matrices};
-use crate::{DeviceOptions, Result};
 
 const MATRIX_FEATURES: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16);
 
@@ -75,8 +76,11 @@ pub(super) fn describe(
         class: class(&adapter.get_info()),
         workgroup_bytes,
         workgroup_threads,
-        has_subgroups: tier >= 2 && features.contains(Features::SUBGROUP) && adapter.get_info().subgroup_min_size >= 4,
-        has_packed_dot: tier >= 2 && has_packed_dot(),
+        has_subgroups: tier >= 2
+            && features.contains(Features::SUBGROUP)
+            && language_has("subgroup_id")
+            && adapter.get_info().subgroup_min_size >= 4,
+        has_packed_dot: tier >= 2 && language_has("packed_4x8_integer_dot_product"),
         matrices: matrices(adapter, features).filter(|_| tier == 3),
     };
     Ok((description, limits))
@@ -96,10 +100,20 @@ fn class(info: &wgpu::AdapterInfo) -> Class {
     }
 }
 
-/// naga always has them, and a browser may.
-fn has_packed_dot() -> bool {
-    let packed_dot = wgpu::WgslLanguageFeatures::Packed4x8IntegerDotProduct;
-    !cfg!(target_family = "wasm") || instance().wgsl_language_features().contains(packed_dot)
+/// naga has all the extensions of WGSL that we use.
+#[cfg(not(target_family = "wasm"))]
+fn language_has(_extension: &str) -> bool {
+    true
+}
+
+/// A browser may lack one, and wgpu does not pass them all on.
+#[cfg(target_family = "wasm")]
+fn language_has(extension: &str) -> bool {
+    use wgpu::web_sys::js_sys::{Reflect, Set, global};
+    use wgpu::web_sys::wasm_bindgen::JsValue;
+    let path = ["navigator", "gpu", "wgslLanguageFeatures"];
+    let found = path.into_iter().try_fold(JsValue::from(global()), |object, name| Reflect::get(&object, &name.into()));
+    found.is_ok_and(|features| features.is_object() && Set::from(features).has(&extension.into()))
 }
 
 /// The largest cooperative matrices that multiply f16 into f32, on a device with these features.
@@ -114,8 +128,11 @@ fn matrices(adapter: &wgpu::Adapter, features: Features) -> Option<Matrices> {
             [kind.m_size, kind.n_size, kind.k_size] == [*size; 3] && (kind.ab_type, kind.cr_type) == (F16, F32)
         })
     };
-    // Metal has matrices only on Apple's GPUs, whose subgroups are narrower than the most that it reports.
-    let lanes = if info.backend == wgpu::Backend::Metal { 32 } else { info.subgroup_max_size };
+    let lanes = match info.backend {
+        // Metal tells no GPU's subgroup size. We know only that of Apple's own.
+        wgpu::Backend::Metal => info.name.starts_with("Apple").then_some(32)?,
+        _ => info.subgroup_max_size,
+    };
     Some(Matrices {
         size: [16, 8].into_iter().find(has)?,
         lanes,

@@ -10,9 +10,9 @@ use super::gpu::Gpu;
 use super::memory::{Allocation, VECTOR_BYTES};
 use super::stream::WebGpuStream;
 use super::{WebGpu, adapter};
-use crate::backend::{Backend, Memory, Stream, downcast};
+use crate::backend::{Backend, DeviceOptions, Memory, Stream, downcast};
 use crate::error::{ensure, error};
-use crate::{DeviceOptions, Result};
+use crate::{Error, Result};
 
 pub(crate) use adapter::descriptor;
 
@@ -39,17 +39,18 @@ pub(super) fn import(gpu: &Gpu, buffer: &wgpu::Buffer, end: u64) -> Result<Arc<d
     Ok(Arc::new(Allocation::foreign(gpu, buffer.clone())))
 }
 
-pub(crate) fn record<T>(
+pub(crate) fn record<T, E: From<Error>>(
     stream: &dyn Stream,
     encoder: &mut wgpu::CommandEncoder,
-    calls: impl FnOnce() -> Result<T>,
-) -> Result<T> {
+    calls: impl FnOnce() -> Result<T, E>,
+) -> Result<T, E> {
     let stream: &WebGpuStream =
         downcast(stream).map_err(|_| error!(InvalidInput, "only a WebGPU device records into an encoder"))?;
     let (gpu, (batch, result)) = (&*stream.gpu, stream.hold(calls)?);
+    let value = result?;
     // The encoder may be submitted at any time, so it gets parameters of its own and keeps every buffer alive.
     let slots = Slots::new(gpu, batch.params.len())?;
     batch.chunks.iter().for_each(|chunk| chunk.share());
     gpu.scoped(|| batch.encode(gpu, &slots, encoder, None))?;
-    gpu.check().map(|()| result)
+    Ok(gpu.check().map(|()| value)?)
 }

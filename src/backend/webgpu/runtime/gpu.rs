@@ -11,11 +11,12 @@ use std::task::{Context, Poll, Waker};
 use super::super::shader::{Grid, Module, Shader};
 use super::adapter::describe;
 use super::dispatch::PARAMS_BYTES;
+use crate::backend::DeviceOptions;
 use crate::cache::{Cache, lock};
 use crate::error::error;
 use crate::plan::webgpu::Adapter;
 use crate::plan::{Architecture, Hardware};
-use crate::{DeviceOptions, Error, Result};
+use crate::{Error, Result};
 
 /// Keeps every address within a binding far from overflowing 32 bits.
 const LARGEST_BUFFER: u64 = 1 << 30;

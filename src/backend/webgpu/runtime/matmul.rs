@@ -4,7 +4,7 @@ use super::super::shader::{Product, Shader};
 use super::dispatch::{self, Axis, Binding, Piece};
 use super::memory::Allocation;
 use super::stream::{Pass, WebGpuStream, Workspace};
-use super::tasks::{MATRIX, Names, bindings, planes};
+use super::tasks::{MATRIX, Names, SOURCE, bindings, planes};
 use crate::Result;
 use crate::backend::{MatmulTask, PlaneView, View};
 use crate::format::{Element, Shape};
@@ -70,7 +70,7 @@ impl WebGpuStream {
         }
 
         let (product, splits) = (Product { is_partial: true, ..product }, product.plan.split_k);
-        let partial = for_partial.plane(self, Shape { rows: out.shape.rows * splits as usize, ..out.shape })?;
+        let partial = for_partial.grouped_rows(self, out.shape, splits as usize)?;
         let partial = [("partial", Some(&partial), [Axis::ROW.times(splits), Axis::COL])];
         let (first, second) =
             (bindings(operands.into_iter().chain(partial))?, bindings(epilogue.into_iter().chain(partial))?);
@@ -92,9 +92,8 @@ impl WebGpuStream {
 
     /// The pass that fills `peak` with a bound on each row of `view`, as one row for each matrix.
     fn find_peaks<'a>(&self, view: &'a View, peak: &'a PlaneView) -> Result<Pass<'a>> {
-        let [values, scales, shifts, _] = planes(["source", "source", "shift", ""], view, [Axis::COL, Axis::K]);
-        let source = if view.scale.is_some() { scales } else { values };
-        let bindings = bindings([source, shifts, ("peak", Some(peak), MATRIX)])?;
+        let [codes, scales, shifts, _] = planes(SOURCE, view, [Axis::COL, Axis::K]);
+        let bindings = bindings([codes, scales, shifts, ("peak", Some(peak), MATRIX)])?;
         let whole = Piece::whole(peak.shape, view.logical_shape().cols);
         let pieces = dispatch::pieces(&self.gpu, whole, &bindings, self.gpu.adapter.class.longest_k())?;
         Ok(Pass {

@@ -19,9 +19,9 @@ mod transfer;
 
 use std::sync::Arc;
 
-use crate::backend::{Backend, Program, Stream};
+use crate::Result;
+use crate::backend::{Backend, DeviceOptions, Program, Stream};
 use crate::plan::{Hardware, Kernel};
-use crate::{DeviceOptions, Result};
 #[cfg(not(target_family = "wasm"))]
 pub(in crate::backend) use adapter::device_names;
 use stream::WebGpuStream;

@@ -16,15 +16,21 @@ use crate::error::{ensure, error};
 const MOST_DISPATCHES: usize = 256;
 /// A host that gets this many submissions ahead waits, since each holds memory until it has run.
 const MOST_IN_FLIGHT: usize = 64;
+/// So does one that has staged this much. Staging may come from a heap of 256 MB, and wgpu can't survive filling it.
+const MOST_STAGED_BYTES: u64 = 64 << 20;
+/// Recorded work keeps dropped tensors alive, so it is also submitted once this much has been allocated.
+const MOST_ALLOCATED_BYTES: u64 = 256 << 20;
 
 pub(super) struct Queue {
     gpu: Arc<Gpu>,
     open: Batch,
     /// What each thread that is timing, or filling an encoder of its own, has recorded. It is never submitted unasked.
     held: HashMap<ThreadId, Batch>,
-    in_flight: VecDeque<wgpu::SubmissionIndex>,
+    /// With the bytes that each has staged.
+    in_flight: VecDeque<(wgpu::SubmissionIndex, u64)>,
     /// What writes have staged since the last submission.
     pub staged_bytes: u64,
+    allocated_bytes: u64,
     /// A write to these is ordered between submissions, so each batch can use them from the start.
     slots: Option<Slots>,
     /// For open and for held work, and for each binding: room for an input that overlaps an output.
@@ -34,7 +40,7 @@ pub(super) struct Queue {
 impl Queue {
     pub fn new(gpu: Arc<Gpu>) -> Self {
         let (open, held, in_flight, spares) = Default::default();
-        Self { gpu, open, held, in_flight, staged_bytes: 0, slots: None, spares }
+        Self { gpu, open, held, in_flight, staged_bytes: 0, allocated_bytes: 0, slots: None, spares }
     }
 
     /// Sets this thread's dispatches apart, until [`Self::release`].
@@ -55,7 +61,18 @@ impl Queue {
 
     /// Where this thread's dispatches go.
     pub fn batch(&mut self) -> &mut Batch {
+        if self.held.is_empty() {
+            return &mut self.open;
+        }
         self.held.get_mut(&thread::current().id()).unwrap_or(&mut self.open)
+    }
+
+    pub fn count_allocation(&mut self, bytes: u64) -> Result<()> {
+        if self.allocated_bytes >= MOST_ALLOCATED_BYTES {
+            self.flush()?;
+        }
+        self.allocated_bytes = self.allocated_bytes.saturating_add(bytes);
+        Ok(())
     }
 
     pub fn dispatch(
@@ -128,6 +145,7 @@ impl Queue {
     }
 
     pub fn flush(&mut self) -> Result<()> {
+        self.allocated_bytes = 0;
         if self.open.dispatches.is_empty() && self.staged_bytes == 0 {
             return self.gpu.check();
         }
@@ -144,8 +162,14 @@ impl Queue {
             None => Slots::new(gpu, batch.params.len().max(2 * MOST_DISPATCHES)).map_err(|error| gpu.fail(error))?,
         };
         let slots = self.slots.insert(slots);
-        self.staged_bytes = 0;
-        self.in_flight.extend(gpu.submit(|encoder| batch.encode(gpu, slots, encoder, timestamps))?);
-        if self.in_flight.len() > MOST_IN_FLIGHT { gpu.wait(self.in_flight.pop_front()) } else { Ok(()) }
+        let staged = std::mem::take(&mut self.staged_bytes);
+        let index = gpu.submit(|encoder| batch.encode(gpu, slots, encoder, timestamps))?;
+        self.in_flight.extend(index.map(|index| (index, staged)));
+        while self.in_flight.len() > MOST_IN_FLIGHT
+            || self.in_flight.iter().map(|(_, staged)| staged).sum::<u64>() > MOST_STAGED_BYTES
+        {
+            gpu.wait(self.in_flight.pop_front().map(|(index, _)| index))?;
+        }
+        Ok(())
     }
 }

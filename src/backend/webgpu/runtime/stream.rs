@@ -35,21 +35,35 @@ pub(super) struct Pass<'a> {
 /// Scratch memory that only grows. It holds whatever the last call left.
 #[derive(Default)]
 pub(super) struct Workspace {
-    memory: Mutex<Option<(Arc<dyn Memory>, u64)>>,
+    room: Mutex<Option<Room>>,
+}
+
+/// If it spans buffers, it is cut at multiples of its pitch.
+struct Room {
+    memory: Arc<dyn Memory>,
+    bytes: u64,
+    pitch: u64,
 }
 
 impl Workspace {
-    pub fn plane(&self, stream: &dyn Stream, shape: Shape) -> Result<PlaneView> {
+    pub fn plane(&self, stream: &WebGpuStream, shape: Shape) -> Result<PlaneView> {
+        self.grouped_rows(stream, shape, 1)
+    }
+
+    /// A plane with `group` rows for each one of `shape`. One binding can hold a whole group.
+    pub fn grouped_rows(&self, stream: &WebGpuStream, shape: Shape, group: usize) -> Result<PlaneView> {
         let element = Element::F32;
         let row_stride = element.bytes(shape.cols as u64).next_multiple_of(VECTOR_BYTES);
-        let batch_stride = shape.rows as u64 * row_stride;
-        let bytes = shape.batch as u64 * batch_stride;
-        let mut memory = lock(&self.memory);
-        let kept = match memory.take().filter(|(_, size)| *size >= bytes) {
+        let (groups, pitch) = (shape.batch as u64 * shape.rows as u64, group as u64 * row_stride);
+        let bytes = groups * pitch;
+        let suits = |room: &Room| room.bytes >= bytes && (room.pitch == pitch || room.bytes <= stream.gpu.buffer_bytes);
+        let mut room = lock(&self.room);
+        let kept = match room.take().filter(suits) {
             Some(kept) => kept,
-            None => (stream.allocate(1, bytes)?, bytes),
+            None => Room { memory: stream.allocate(groups, pitch)?, bytes, pitch },
         };
-        Ok(PlaneView { memory: memory.insert(kept).0.clone(), element, shape, offset: 0, row_stride, batch_stride })
+        let (batch_stride, shape) = (shape.rows as u64 * pitch, Shape { rows: shape.rows * group, ..shape });
+        Ok(PlaneView { memory: room.insert(kept).memory.clone(), element, shape, offset: 0, row_stride, batch_stride })
     }
 }
 
@@ -65,11 +79,11 @@ impl WebGpuStream {
     }
 
     /// What this thread records inside `calls`, which is not submitted.
-    pub fn hold<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<(Batch, T)> {
+    pub fn hold<T>(&self, calls: impl FnOnce() -> T) -> Result<(Batch, T)> {
         lock(&self.queue).hold()?;
         let outcome = catch_unwind(AssertUnwindSafe(calls));
         let batch = lock(&self.queue).release();
-        Ok((batch, outcome.unwrap_or_else(|panic| resume_unwind(panic))?))
+        Ok((batch, outcome.unwrap_or_else(|panic| resume_unwind(panic))))
     }
 
     /// Submits everything that a wait is for.
@@ -96,6 +110,7 @@ impl WebGpuStream {
 impl Stream for WebGpuStream {
     fn allocate(&self, rows: u64, pitch: u64) -> Result<Arc<dyn Memory>> {
         self.gpu.check()?;
+        lock(&self.queue).count_allocation(rows.saturating_mul(pitch))?;
         let allocation = Allocation::new(&self.gpu, rows, pitch).or_else(|error| {
             if error.kind() != ErrorKind::OutOfMemory {
                 return Err(error);

@@ -13,7 +13,7 @@ use crate::plan::{Kernel, Order};
 /// The names of a tensor's codes, scales, shifts and tensor scales in a shader.
 pub(super) type Names = [&'static str; 4];
 
-const SOURCE: Names = ["source", "scale", "shift", "tensor_scale"];
+pub(super) const SOURCE: Names = ["source", "scale", "shift", "tensor_scale"];
 const TARGET: Names = ["out", "scale", "shift", "tensor_scale"];
 
 pub(super) const MATRIX: [Axis; 2] = [Axis::ROW, Axis::COL];

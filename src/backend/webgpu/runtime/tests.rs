@@ -1,8 +1,10 @@
 //! What only the backend's insides can bring about. These pass without an adapter.
 
+use super::dispatch::Params;
 use super::stream::WebGpuStream;
 use crate::backend::downcast;
-use crate::{BackendKind, Device, ErrorKind, Format, Result};
+use crate::cache::lock;
+use crate::{BackendKind, Device, DeviceOptions, ErrorKind, Format, Result};
 
 #[test]
 fn a_lost_device_fails_every_later_call() -> Result<()> {
@@ -18,5 +20,46 @@ fn a_lost_device_fails_every_later_call() -> Result<()> {
         device.new_stream()?.flush(),
     ];
     assert_eq!(outcomes.map(|outcome| outcome.map_err(|error| error.kind())), [Err(ErrorKind::DeviceLost); 5]);
+    Ok(())
+}
+
+#[test]
+fn long_work_is_cut_into_brief_dispatches() -> Result<()> {
+    let Ok(device) = Device::new(BackendKind::WebGpu) else { return Ok(()) };
+    let stream = downcast::<WebGpuStream>(device.stream())?;
+    let longest = stream.gpu.adapter.class.longest_work();
+    let x = device.zeros(Format::F16, [((3 * longest) >> 26) as usize, 8192])?;
+    let weight = device.zeros(Format::F16, [8192, 8192])?;
+    // It is held, and so never runs.
+    let (batch, product) = stream.hold(|| device.matmul(&x, &weight).run())?;
+    let work = |params: &Params| (0..4).map(|axis| u64::from(params.end[axis] - params.start[axis])).product::<u64>();
+    assert!(batch.work >= 3 * longest && batch.params.iter().all(|params| work(params) <= longest));
+    product.map(drop)
+}
+
+#[test]
+fn partial_sums_can_span_buffers() -> Result<()> {
+    let options = DeviceOptions::new().backend(BackendKind::WebGpu).webgpu_default_limits(true);
+    let Ok(device) = options.open() else { return Ok(()) };
+    let (stream, splitting) = (downcast::<WebGpuStream>(device.stream())?, device.pinned("split_k", "2")?);
+    let x = device.zeros(Format::F16, [4096, 256])?;
+    for n in [11008, 9000] {
+        let weight = device.zeros(Format::F16, [n, 256])?;
+        let (batch, product) = stream.hold(|| splitting.matmul(&x, &weight).run())?;
+        assert!(product.is_ok() && batch.dispatches.len() > 2, "{product:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn recorded_work_holds_few_dropped_tensors() -> Result<()> {
+    let Ok(device) = Device::new(BackendKind::WebGpu) else { return Ok(()) };
+    let (stream, x) = (downcast::<WebGpuStream>(device.stream())?, device.zeros(Format::F32, [1, 4])?);
+    for _ in 0..12 {
+        let large = device.zeros(Format::F32, [4096, 4096])?;
+        device.matmul(&x, &x).run_into(&mut large.slice_rows(0..1)?.slice_cols(0..1)?)?;
+        let held: u64 = lock(&stream.queue).batch().chunks.iter().map(|chunk| chunk.raw.size()).sum();
+        assert!(held < 350 << 20, "{held} bytes are held");
+    }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Timing calls as one submission: by the GPU's clock where it has one, and otherwise by the host's.
+//! Timing calls: as one submission by the GPU's clock where that can be done, and otherwise by the host's.
 
 use std::time::{Duration, Instant};
 
@@ -14,13 +14,20 @@ use crate::error::ensure;
 impl WebGpuStream {
     pub async fn time_calls(&self, samples: usize, record: &dyn Recorder) -> Result<Vec<Duration>> {
         self.synchronize().await?;
-        let (batch, ()) = self.hold(record)?;
+        let (batch, recorded) = self.hold(record)?;
+        recorded?;
 
+        let is_brief = batch.work <= self.gpu.adapter.class.longest_work();
         let has_clock =
             self.gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) && !batch.dispatches.is_empty();
         let mut times = Vec::with_capacity(samples);
         for _ in 0..samples {
-            times.push(if has_clock { self.time_on_device(&batch).await? } else { self.time_on_host(&batch).await? });
+            times.push(match (is_brief, has_clock) {
+                (true, true) => self.time_on_device(&batch).await?,
+                (true, false) => self.time_on_host(|| lock(&self.queue).submit(&batch, None)).await?,
+                // As one submission, a watchdog might end it.
+                (false, _) => self.time_on_host(record).await?,
+            });
         }
         Ok(times)
     }
@@ -36,10 +43,10 @@ impl WebGpuStream {
         Ok(Duration::from_nanos(nanoseconds as u64))
     }
 
-    async fn time_on_host(&self, batch: &Batch) -> Result<Duration> {
+    async fn time_on_host(&self, start_work: impl FnOnce() -> Result<()>) -> Result<Duration> {
         ensure!(!cfg!(target_family = "wasm"), Unsupported, "timing in a browser needs the timestamp-query feature");
         let start = Instant::now();
-        lock(&self.queue).submit(batch, None)?;
+        start_work()?;
         self.synchronize().await?;
         Ok(start.elapsed())
     }

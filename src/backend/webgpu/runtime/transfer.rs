@@ -12,7 +12,7 @@ use crate::error::error;
 const WORD: u64 = wgpu::COPY_BUFFER_ALIGNMENT;
 
 /// The most that is staged at once, so that a transfer needs little memory beside its two ends.
-const STAGING_BYTES: u64 = 64 << 20;
+const STAGING_BYTES: u64 = 16 << 20;
 
 fn is_compact(plane: &PlaneView) -> bool {
     plane.span().end - plane.offset == plane.compact_bytes()

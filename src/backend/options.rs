@@ -1,0 +1,59 @@
+//! What a user may say of the device to open.
+
+use super::BackendKind;
+
+/// Which device to open, and how.
+#[derive(Clone, Debug, Default)]
+pub struct DeviceOptions {
+    /// With none named, a software adapter is passed over.
+    pub(crate) backend: Option<BackendKind>,
+    pub(crate) index: Option<usize>,
+    pub(crate) default_limits: bool,
+    pub(crate) tier: Option<u32>,
+    pub(crate) bounds_checks: bool,
+    pub(crate) ignores_tuning: bool,
+}
+
+impl DeviceOptions {
+    /// The best device that there is.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// This backend, on a software adapter if need be, or an error.
+    pub fn backend(mut self, backend: BackendKind) -> Self {
+        (self.backend, self.index) = (Some(backend), None);
+        self
+    }
+
+    /// The device at `index` in this backend's [list](BackendKind::devices), or an error.
+    pub fn device(mut self, backend: BackendKind, index: usize) -> Self {
+        (self.backend, self.index) = (Some(backend), Some(index));
+        self
+    }
+
+    /// Holds a WebGPU device to the standard's default limits, such as 128 MiB a binding, whatever its adapter allows.
+    pub fn webgpu_default_limits(mut self, held: bool) -> Self {
+        self.default_limits = held;
+        self
+    }
+
+    /// Caps what a WebGPU device uses: 1 is core WGSL within the default limits, as in any browser; 2 adds subgroups
+    /// and packed dot products; 3, the default, adds cooperative matrices.
+    pub fn webgpu_tier(mut self, tier: u32) -> Self {
+        self.tier = Some(tier);
+        self
+    }
+
+    /// Adds wgpu's bounds checks to WebGPU matmuls, which otherwise rely on their own. Tier 1 always has them.
+    pub fn webgpu_bounds_checks(mut self, checked: bool) -> Self {
+        self.bounds_checks = checked;
+        self
+    }
+
+    /// Whether to use the plans that earlier tuning stored for this device, as it does unless told.
+    pub fn tuned_plans(mut self, used: bool) -> Self {
+        self.ignores_tuning = !used;
+        self
+    }
+}
