@@ -2,10 +2,8 @@
 
 use rayon::prelude::*;
 
-use crate::backend::Task;
 use crate::error::error;
 use crate::format::rule::{BlockCodes, BlockScale};
-use crate::plan::{Kernel, Order};
 use crate::{Device, Element, Format, HostTensor, Plane, Result, Shape, Tensor};
 
 /// The bytes that one generator fills, so that the data does not depend on the number of threads.
@@ -59,8 +57,7 @@ pub(super) fn duplicate(device: &Device, tensor: &Tensor) -> Result<Tensor> {
     let source = &tensor.view;
     let mut copy = device.zeros(source.format, source.shape)?;
     copy.view.transposed = source.transposed;
-    let kernel = Kernel::Prepare { source: source.operand(), order: Order::Stored };
-    device.launch(&kernel, &Task::Prepare { source, target: &copy.view })?;
+    device.copy_planes(source, &copy.view)?;
     Ok(copy)
 }
 

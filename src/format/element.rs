@@ -183,18 +183,34 @@ impl std::fmt::Display for Element {
 }
 
 mod sealed {
-    pub trait Sealed: bytemuck::Pod {}
+    /// Not `bytemuck::Pod` itself, which users could then count on.
+    pub trait Sealed: Sized {
+        #[doc(hidden)]
+        fn bytes_of(values: &[Self]) -> &[u8];
+
+        #[doc(hidden)]
+        fn values_of(bytes: &[u8]) -> Vec<Self>;
+    }
 }
 
 /// A Rust number type that a tensor can be made from and read as.
-pub trait Scalar: Copy + sealed::Sealed {
+pub trait Scalar: Copy + Send + Sync + 'static + sealed::Sealed {
     /// The element with the same bits.
     const ELEMENT: Element;
 }
 
 macro_rules! scalars {
     ($($type:ty => $element:ident),+) => {$(
-        impl sealed::Sealed for $type {}
+        impl sealed::Sealed for $type {
+            fn bytes_of(values: &[Self]) -> &[u8] {
+                bytemuck::cast_slice(values)
+            }
+
+            fn values_of(bytes: &[u8]) -> Vec<Self> {
+                bytemuck::pod_collect_to_vec(bytes)
+            }
+        }
+
         impl Scalar for $type {
             const ELEMENT: Element = Element::$element;
         }

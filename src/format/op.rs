@@ -21,7 +21,7 @@ macro_rules! ops {
 
         impl Op {
             /// Every op.
-            pub const ALL: &[Self] = &[Self::None, $(Self::$variant),+];
+            pub(crate) const ALL: &[Self] = &[Self::None, $(Self::$variant),+];
 
             /// The name, the activation, and whether the op is gated and backward.
             const fn row(self) -> (&'static str, Option<Activation>, bool, bool) {
@@ -67,12 +67,12 @@ impl Op {
     }
 
     /// Whether each row of the input is two parts, `a` and `g`.
-    pub const fn is_gated(self) -> bool {
+    pub(crate) const fn is_gated(self) -> bool {
         self.row().2
     }
 
     /// Whether the op takes a gradient.
-    pub const fn is_backward(self) -> bool {
+    pub(crate) const fn is_backward(self) -> bool {
         self.row().3
     }
 

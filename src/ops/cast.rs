@@ -16,6 +16,8 @@ pub struct Cast<'a> {
     x: &'a Tensor,
     grad: Option<&'a Tensor>,
     skip: Option<&'a Tensor>,
+    /// The caller's tensors for the rowwise and the columnwise result.
+    targets: [Option<&'a Tensor>; 2],
     limit: Option<f32>,
     alpha: Option<f32>,
     request: CastRequest,
@@ -50,7 +52,7 @@ impl Device {
     }
 
     pub(crate) fn cast_as<'a>(&'a self, x: &'a Tensor, request: CastRequest) -> Cast<'a> {
-        Cast { device: self, x, grad: None, skip: None, limit: None, alpha: None, request }
+        Cast { device: self, x, grad: None, skip: None, targets: [None; 2], limit: None, alpha: None, request }
     }
 }
 
@@ -122,21 +124,27 @@ impl<'a> Cast<'a> {
         Self { skip: Some(flag), ..self }
     }
 
-    /// Outputs for [`Self::run_into`], in which every byte is 0.
-    pub fn allocate(self) -> Result<CastOutput> {
-        self.allocate_with(None, None)
-    }
-
-    /// Like [`Self::allocate`], but a result goes to the caller's tensor where one is given.
+    /// Makes `tensor` the rowwise result of [`Self::run`] or [`Self::allocate`], in place of a new one.
     ///
-    /// Each needs the result's format and shape. The rows of its codes and of its columnwise scales must start and end
-    /// on a multiple of 16 bytes, and on WebGPU those of its rowwise scales on a multiple of 4.
-    pub fn allocate_with(self, row: Option<Tensor>, col: Option<Tensor>) -> Result<CastOutput> {
-        self.signature()?;
-        CastOutput::allocate(self.device, self.request, self.x.format(), self.result_shape(), [row, col])
+    /// It needs the result's format and shape. The rows of its codes must start and end on a multiple of 16 bytes, and
+    /// on WebGPU those of its scales on a multiple of 4.
+    pub fn row_into(self, tensor: &'a Tensor) -> Self {
+        Self { targets: [Some(tensor), self.targets[1]], ..self }
     }
 
-    /// Records the cast into new tensors.
+    /// As [`Self::row_into`], for the columnwise result. The rows of its scales need 16 bytes too.
+    pub fn col_into(self, tensor: &'a Tensor) -> Self {
+        Self { targets: [self.targets[0], Some(tensor)], ..self }
+    }
+
+    /// Outputs for [`Self::run_into`]. In those that are new, every byte is 0.
+    pub fn allocate(self) -> Result<CastOutput> {
+        self.signature()?;
+        let targets = self.targets.map(Option::<&Tensor>::cloned);
+        CastOutput::allocate(self.device, self.request, self.x.format(), self.result_shape(), targets)
+    }
+
+    /// Records the cast into the outputs that [`Self::allocate`] would give.
     pub fn run(self) -> Result<CastOutput> {
         let mut out = self.allocate()?;
         self.run_into(&mut out)?;
@@ -147,6 +155,7 @@ impl<'a> Cast<'a> {
     pub fn run_into(self, out: &mut CastOutput) -> Result<()> {
         let (signature, clamp, shape) = (self.signature()?, self.clamp()?, self.result_shape());
         out.check_fits(self.device, self.request, self.x.format(), shape)?;
+        ensure!(out.holds(self.targets), InvalidInput, "the outputs are not those of `row_into` and `col_into`");
         for (name, input) in self.inputs() {
             ensure!(
                 !out.planes().any(|plane| plane.may_overlap(&input.view.codes)),

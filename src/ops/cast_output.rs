@@ -203,6 +203,15 @@ impl CastOutput {
         Ok(())
     }
 
+    /// Whether these tensors, where given, are its rowwise and columnwise results.
+    pub(super) fn holds(&self, targets: [Option<&Tensor>; 2]) -> bool {
+        let is = |side: &Side, target: &Tensor| side.planes()[0].is_some_and(|codes| codes.is(&target.view.codes));
+        [&self.row, &self.col]
+            .into_iter()
+            .zip(targets)
+            .all(|(side, target)| target.is_none_or(|target| is(side, target)))
+    }
+
     /// The rowwise codes and scales, the columnwise ones, dbias and amax.
     pub(crate) fn slots(&self) -> [Option<&PlaneView>; 6] {
         let ([row, row_scale], [col, col_scale]) = (self.row.planes(), self.col.planes());

@@ -89,7 +89,7 @@ impl Device {
         Ok(first)
     }
 
-    fn copy_planes(&self, source: &View, target: &View) -> Result<()> {
+    pub(crate) fn copy_planes(&self, source: &View, target: &View) -> Result<()> {
         let kernel = Kernel::Prepare { source: source.operand(), order: Order::Stored };
         self.launch(&kernel, &Task::Prepare { source, target })
     }

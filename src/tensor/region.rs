@@ -93,6 +93,9 @@ impl Device {
     /// A tensor in the caller's memory, with no copy. `regions` has one entry for each of the format's planes.
     ///
     /// The bytes are as in a file. So the spare half byte after an odd number of 4-bit codes must be 0.
+    ///
+    /// Reading the tensor uses this handle's stream. On CUDA and HIP, nothing orders that or any other call after
+    /// another stream's work on this memory: wrap it through the handle that uses it.
     pub fn wrap(
         &self,
         format: Format,

@@ -23,7 +23,7 @@ impl Device {
         let shape = shape.into().checked()?;
         let (given, needed) = (values.len() as u64, shape.count());
         ensure!(given == needed, InvalidInput, "shape {shape} needs {needed} values, but {given} were given");
-        let bytes: &[u8] = bytemuck::cast_slice(values);
+        let bytes = T::bytes_of(values);
         self.upload_planes(&HostTensor::new(Format::plain(T::ELEMENT), shape, [(Plane::Codes, bytes)])?)
     }
 
@@ -60,7 +60,7 @@ impl Tensor {
         let is_own_type = format == Format::plain(wanted);
         ensure!(is_own_type, InvalidInput, "the tensor is {format}, not {wanted}: dequantize it, or read its planes");
         let host = self.read_stored().await?;
-        let stored: Vec<T> = bytemuck::pod_collect_to_vec(host.plane(Plane::Codes)?);
+        let stored = T::values_of(host.plane(Plane::Codes)?);
         if !self.view.transposed {
             return Ok(stored);
         }

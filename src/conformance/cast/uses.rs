@@ -108,11 +108,15 @@ async fn into_views(device: &Device, rng: &mut Rng) -> Checked {
     let [row, col] = [expected[0].upload(device)?, expected[1].upload(device)?];
 
     let cast = call.on(&uploaded);
-    let refused = [(Some(window(&col, 128)?), None), (None, Some(window(&col, 8)?)), (Some(row.clone()), None)];
-    let is_refused = refused.map(|(row, col)| cast.allocate_with(row, col).is_err());
+    let (row_window, col_window) = (window(&row, 128)?, window(&col, 128)?);
+    let is_refused = [
+        cast.row_into(&col_window).run().is_err(),
+        cast.col_into(&window(&col, 8)?).run().is_err(),
+        cast.row_into(&row).run().is_err(),
+        cast.row_into(&row_window).run_into(&mut cast.allocate()?).is_err(),
+    ];
     expect_all(is_refused.len(), |at| is_refused[at], |at| format!("unfit output {at} was taken"))?;
-    let mut out = cast.allocate_with(Some(window(&row, 128)?), Some(window(&col, 128)?))?;
-    cast.run_into(&mut out)?;
+    let out = cast.row_into(&row_window).col_into(&col_window).run()?;
     call.judge(&inputs, &uploaded, &out).await?;
 
     for ((whole, expected), inner) in [row, col].iter().zip(&mut expected).zip([out.row()?, out.col()?]) {
