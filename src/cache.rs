@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use foldhash::fast::RandomState;
+
 use crate::Result;
 
 /// Locks `mutex`. Our state stays valid across another thread's panic.
@@ -25,7 +27,8 @@ pub(crate) fn folder() -> Option<std::path::PathBuf> {
 
 /// Keeps two generations of entries. What goes unused for a whole generation is dropped.
 pub(crate) struct Cache<K, V> {
-    generations: Mutex<[HashMap<K, V>; 2]>,
+    /// Every call looks up keys of dozens of fields, which the default hasher is slow for.
+    generations: Mutex<[HashMap<K, V, RandomState>; 2]>,
     generation_size: usize,
 }
 
@@ -54,9 +57,11 @@ impl<K: Clone + Eq + Hash, V: Clone> Cache<K, V> {
             old.remove(key)
         };
         let value = aged.map_or_else(make, Ok)?;
+        // Dropping a kernel waits for the GPU, so this outlives the lock.
+        let _evicted;
         let [young, old] = &mut *lock(&self.generations);
         if young.len() >= self.generation_size {
-            *old = std::mem::take(young);
+            _evicted = std::mem::replace(old, std::mem::take(young));
         }
         Ok(young.entry(key.clone()).or_insert(value).clone())
     }
