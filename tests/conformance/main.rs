@@ -7,16 +7,16 @@ fn is_full() -> bool {
     std::env::var_os("TILEMUL_FULL").is_some()
 }
 
-fn conforms(device: &Device) {
+fn conforms(device: &Device, [shard, shards]: [usize; 2]) {
     let seed = std::env::var("TILEMUL_SEED").map_or(0, |seed| seed.parse().expect("TILEMUL_SEED is a number"));
-    let check = device.check().full(is_full()).seed(seed);
+    let check = device.check().full(is_full()).seed(seed).shard(shard, shards);
     let cases = check.run(|case| match case.verdict() {
         Verdict::Passed => {}
         verdict => println!("{}: {verdict:?}", case.name()),
     });
     let passed = cases.iter().filter(|case| *case.verdict() == Verdict::Passed).count();
     let failed = cases.iter().filter(|case| matches!(case.verdict(), Verdict::Failed(_))).count();
-    println!("{device:?}, seed {seed}: {passed} passed, {failed} failed");
+    println!("{device:?}, seed {seed}, shard {shard}/{shards}: {passed} passed, {failed} failed");
     assert_eq!(failed, 0);
     assert!(passed * 10 >= cases.len() * 9, "most of {} cases should run, but {passed} did", cases.len());
 }
@@ -33,23 +33,29 @@ fn present(backend: BackendKind, device: Result<Device>) -> Option<Device> {
     }
 }
 
-fn conforms_if_present(backend: BackendKind) {
-    present(backend, Device::new(backend)).iter().for_each(conforms);
+fn conforms_if_present(backend: BackendKind, shard: [usize; 2]) {
+    present(backend, Device::new(backend)).iter().for_each(|device| conforms(device, shard));
 }
 
 #[test]
 fn cpu() {
-    conforms(&Device::new(BackendKind::Cpu).unwrap());
+    conforms(&Device::new(BackendKind::Cpu).unwrap(), [1, 1]);
 }
 
 #[test]
 fn webgpu() {
-    conforms_if_present(BackendKind::WebGpu);
+    // A device compiles one shader at a time, which is most of the work. Two would need too much memory for every case.
+    let shards = if is_full() { 1 } else { 2 };
+    std::thread::scope(|scope| {
+        for shard in 1..=shards {
+            scope.spawn(move || conforms_if_present(BackendKind::WebGpu, [shard, shards]));
+        }
+    });
 }
 
 #[test]
 fn cuda() {
-    conforms_if_present(BackendKind::Cuda);
+    conforms_if_present(BackendKind::Cuda, [1, 1]);
 }
 
 #[test]
