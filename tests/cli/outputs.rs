@@ -60,6 +60,8 @@ fn an_input_is_known_through_symlinks() {
         let line = format!("quantize snapshot -o {output} --format mxfp8");
         refuses_and_spares(&sandbox, &line, "would replace an input", output);
     }
+    let in_place = "quantize snapshot/model.safetensors -o snapshot/model.safetensors --format mxfp8";
+    refuses_and_spares(&sandbox, in_place, "would replace an input", "blobs/model.safetensors");
 }
 
 #[test]

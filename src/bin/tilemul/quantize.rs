@@ -104,10 +104,12 @@ impl Recipe {
     }
 }
 
-/// One safetensors file can replace itself, since the result has all its tensors and metadata.
+/// One safetensors file can replace itself, since the result has all its tensors and metadata. A symlink can't: it
+/// may lead into a cache that other programs share.
 fn is_in_place(input: &Path, output: &Path) -> bool {
     let mut magic = [0; 4];
     destination::is_same(input, output)
+        && !output.is_symlink()
         && File::open(input).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
         && magic != *b"GGUF"
 }
