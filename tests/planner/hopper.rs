@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use tilemul::Hardware;
+use tilemul::tools::Case;
 
 use crate::plan;
 
@@ -22,5 +23,16 @@ fn one_weight_needs_at_most_16_kernels() {
             let kernels: HashSet<String> = rows.clone().map(compiled).collect();
             assert!(kernels.len() <= 16, "{pair}:Mx{weight} needs {} kernels: {kernels:#?}", kernels.len());
         }
+    }
+}
+
+/// With one, the kernel would wait for ever for a stage that it has not released.
+#[test]
+fn each_share_of_k_has_two_stages() {
+    let h100 = Hardware::named("h100").unwrap();
+    for tiles in ["block=64x64x256,warp=64x16x64", "block=64x64x384,warp=64x16x128"] {
+        let case: Case = format!("bf16:bf16:64x4096x4096,family=persistent,{tiles},stages=1").parse().unwrap();
+        let refusal = case.report(&h100).map(drop).unwrap_err();
+        assert!(refusal.to_string().contains("two stages"), "{refusal}");
     }
 }

@@ -221,6 +221,8 @@ impl Layout {
     /// Why the kernel can't be built or run, if it can't.
     pub(super) fn check(&self, gpu: &NvidiaGpu) -> Result<(), String> {
         require((3..=32).contains(&self.plan.stages), || "a ring has 3 to 32 stages".into())?;
+        // A slice may hold one stage until it has started the next.
+        require(self.plan.stages >= 2 * self.slices, || "each share of K needs two stages".into())?;
         let (shared, most) = (self.shared_bytes(), gpu.shared_bytes);
         require(shared <= most, || format!("it needs {shared} bytes of shared memory, and a block has {most}"))?;
         require(self.scale_registers() <= MOST_SCALE_REGISTERS, || "a stage has too many scales to gather".into())?;
