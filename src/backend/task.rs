@@ -23,7 +23,7 @@ pub(crate) enum Task<'a> {
         source: &'a View,
         target: &'a View,
     },
-    /// Column j of `target` becomes column `columns[j]` of `source`. They are floats of one type and shape, in
+    /// Column j of `target` becomes column `columns[j]` of `source`. They are whole bytes of one type and shape, in
     /// separate memory, and `target` has whole aligned rows of its own.
     Gather {
         source: &'a PlaneView,

@@ -62,16 +62,20 @@ fn multiply(format: Format) -> Case {
     })
 }
 
-pub(super) fn add(cases: &mut Cases) {
-    cases.add(2, formats("bf16 f16 f32 mxfp8 int8").into_iter().map(multiply));
-    // No 16-bit type holds these activations.
-    let fine_scales = Case::new("act-order/fine-scales", async |device, rng| {
+/// No 16-bit type holds these activations.
+fn fine_scales(format: Format) -> Case {
+    Case::new(format!("act-order/fine-scales/{format}"), async move |device, rng| {
         let (weight, b) = weight(device, rng, N)?;
-        let mut a: Vec<f32> = (0..2 * 3 * K).map(|_| f32::from(rng.i8(-3..=3)) * 2049.0).collect();
-        a.iter_mut().step_by(K).for_each(|largest| *largest = 127.0 * 2049.0);
-        let quantized = device.quantize(&device.upload(&a, [2, 3, K])?, "int8-row".parse()?)?;
+        let code = |index: usize| if (index % K).is_multiple_of(GROUP) { 127 } else { rng.i8(-3..=3) };
+        let a: Vec<f32> = (0..2 * 3 * K).map(code).map(|code| f32::from(code) * 513.0).collect();
+        let quantized = device.quantize(&device.upload(&a, [2, 3, K])?, format)?;
         expect_values(&device.matmul(&quantized, &weight).output(Format::F32).run()?, &product(&a, &b)).await
-    });
+    })
+}
+
+pub(super) fn add(cases: &mut Cases) {
+    cases.add(2, formats("bf16 f16 f32 mxfp8 int8 e4m3").into_iter().map(multiply));
+    cases.add(1, formats("int8-row int8-tensor int8-g32").into_iter().map(fine_scales));
     let both_sides = Case::new("act-order/both-sides", async |device, rng| {
         let ((a, a_values), (b, b_values)) = (weight(device, rng, 5)?, weight(device, rng, N)?);
         expect_values(&device.matmul(&a, &b).output(Format::F32).run()?, &product(&a_values, &b_values)).await
@@ -83,5 +87,5 @@ pub(super) fn add(cases: &mut Cases) {
         let rows = weight.slice_batch(1..2)?.slice_rows(2..N)?;
         expect_values(&device.dequantize(&rows, Format::F32)?, &values[(N + 2) * K..]).await
     });
-    cases.add(2, [fine_scales, both_sides, dequantize]);
+    cases.add(2, [both_sides, dequantize]);
 }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use crate::backend::{Permutation, PlaneView, Task, View};
 use crate::cache::lock;
 use crate::error::ensure;
+use crate::format::WHOLE_AXIS;
 use crate::plan::{Kernel, Operand};
 use crate::{Device, Element, Format, Result, Shape, Tensor};
 
@@ -23,25 +24,26 @@ enum Step {
 }
 
 impl Scratch {
-    fn view(&mut self, device: &Device, format: Format, shape: Shape, step: Step) -> Result<View> {
+    fn plane(&mut self, device: &Device, element: Element, shape: Shape, step: Step) -> Result<PlaneView> {
         // Every K shares one of a few widths, so that the room stays bounded.
-        let row_stride = format.element.bytes(shape.cols as u64).next_power_of_two().max(16);
+        let row_stride = element.bytes(shape.cols as u64).next_power_of_two().max(16);
         let planes = self.0.entry((row_stride, step, device.stream().is_held())).or_default();
         let rows = shape.batch * shape.rows;
         if planes.last().is_none_or(|largest| largest.shape.rows < rows) {
             let room = Shape::from([rows.next_power_of_two(), row_stride as usize]);
             planes.push(PlaneView::allocate(device.stream(), Element::Int8, room)?);
         }
-        let (element, batch_stride) = (format.element, shape.rows as u64 * row_stride);
-        Ok(View::of_codes(&PlaneView { element, shape, batch_stride, ..planes[planes.len() - 1].clone() }))
+        let batch_stride = shape.rows as u64 * row_stride;
+        Ok(PlaneView { element, shape, batch_stride, ..planes[planes.len() - 1].clone() })
     }
 }
 
-/// A gather moves whole floats, so a quantized A is first decoded to a type that holds its values.
-fn gathered_format(View { format, .. }: &View) -> Format {
+/// A gather moves whole bytes and no scales. Any other A is first decoded, to a type that holds its values.
+fn gathered_format(&View { format, transposed, .. }: &View) -> Format {
     let keeps_significands = format.scale_type().is_none_or(|scale| scale == Element::E8M0);
     match format.element.bits() {
-        _ if format.is_plain_float() => *format,
+        _ if format.is_plain_float() => format,
+        8 if format.block_extent()[1] == WHOLE_AXIS && !transposed => format,
         ..=8 if keeps_significands => Format::BF16,
         _ => Format::F32,
     }
@@ -72,16 +74,16 @@ impl Device {
         let (format, shape) = (gathered_format(a), a.logical_shape());
         let mut current = a.clone();
         if a.format != format || a.transposed {
-            current = scratch.view(self, format, shape, Step::Decode)?;
+            current = View::of_codes(&scratch.plane(self, format.element, shape, Step::Decode)?);
             let kernel = Kernel::Dequantize { source: a.operand(), target: format.element };
             self.launch(&kernel, &Task::Dequantize { source: a, target: &current.codes })?;
         }
         let undo = a.perm.as_ref().map(|perm| (Step::UndoOwnOrder, &perm.places));
         let take = b.perm.as_ref().map(|perm| (Step::TakeWeightsOrder, &perm.columns));
         for (step, columns) in undo.into_iter().chain(take) {
-            let target = scratch.view(self, format, shape, step)?;
-            self.gather(&current.codes, columns, &target.codes)?;
-            current = target;
+            let target = scratch.plane(self, format.element, shape, step)?;
+            self.gather(&current.codes, columns, &target)?;
+            current.codes = target;
         }
         multiply(&current)
     }

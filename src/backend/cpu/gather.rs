@@ -7,7 +7,11 @@ use crate::backend::PlaneView;
 pub(super) fn run(source: &PlaneView, columns: &PlaneView, target: &PlaneView) -> Result<()> {
     let (from, columns, mut to) = (Rows::new(source)?, Rows::new(columns)?, RowsMut::new(target)?);
     let (columns, rows) = (bytemuck::cast_slice(columns.row(0, 0)), target.shape.rows);
-    let gather = if target.element.bits() == 16 { gather_row::<2> } else { gather_row::<4> };
+    let gather = match target.element.bits() {
+        8 => gather_row::<1>,
+        16 => gather_row::<2>,
+        _ => gather_row::<4>,
+    };
     for index in 0..target.shape.batch * rows {
         gather(from.row(index / rows, index % rows), columns, to.row(index / rows, index % rows));
     }
