@@ -118,6 +118,8 @@ pub(crate) struct View {
     pub tensor_scale: Option<PlaneView>,
     /// The ops apply this, by gathers. Backends ignore it, and it is not among [`Self::planes`].
     pub perm: Option<Arc<Permutation>>,
+    /// It is a slice that cuts a block, so some of its scales are also those of values outside it.
+    pub shares_scales: bool,
 }
 
 impl View {
@@ -151,6 +153,7 @@ impl View {
             shift: None,
             tensor_scale: None,
             perm: None,
+            shares_scales: false,
         }
     }
 
@@ -158,6 +161,9 @@ impl View {
     pub fn part(&self, axis: usize, range: Range<usize>) -> Result<Self> {
         let [block_rows, block_cols] = self.format.block_extent();
         let mut extents = [self.shape.batch, self.shape.rows, self.shape.cols];
+        let block = [1, block_rows, block_cols][axis] as usize;
+        let cuts_block = [range.start, range.end].iter().any(|&edge| edge % block != 0 && edge != extents[axis]);
+        let shares_scales = self.shares_scales || (cuts_block && self.scale.is_some());
         extents[axis] = range.len();
         let (format, shape) = (self.format, Shape::from(extents));
         let planes = Self::from_planes(format, shape, |kind| {
@@ -165,7 +171,7 @@ impl View {
             let start = match kind {
                 Plane::Codes => range.start,
                 Plane::TensorScale if axis > 0 => 0,
-                _ => range.start / [1, block_rows, block_cols][axis] as usize,
+                _ => range.start / block,
             } as u64;
             let skipped = match axis {
                 0 => start * plane.batch_stride,
@@ -174,7 +180,7 @@ impl View {
             };
             Ok(PlaneView { shape: format.plane_layout(kind, shape).1, offset: plane.offset + skipped, ..plane.clone() })
         })?;
-        Ok(Self { transposed: self.transposed, perm: self.perm.clone(), ..planes })
+        Ok(Self { transposed: self.transposed, perm: self.perm.clone(), shares_scales, ..planes })
     }
 
     pub fn plane(&self, plane: Plane) -> Option<&PlaneView> {

@@ -126,8 +126,8 @@ impl<'a> Cast<'a> {
 
     /// Makes `tensor` the rowwise result of [`Self::run`] or [`Self::allocate`], in place of a new one.
     ///
-    /// It needs the result's format and shape. The rows of its codes must start and end on a multiple of 16 bytes, and
-    /// on WebGPU those of its scales on a multiple of 4.
+    /// It needs the result's format and shape, and whole blocks. The rows of its codes must start and end on a multiple
+    /// of 16 bytes, and on WebGPU those of its scales on a multiple of 4.
     pub fn row_into(self, tensor: &'a Tensor) -> Self {
         Self { targets: [Some(tensor), self.targets[1]], ..self }
     }

@@ -81,6 +81,7 @@ fn check_target(device: &Device, axis: &str, tensor: &Tensor, format: Format, sh
     ensure!(!view.transposed && view.perm.is_none(), InvalidInput, "{name} can't be transposed or in act-order");
     let fits = (view.format, view.shape) == (format, shape);
     ensure!(fits, InvalidInput, "{name} is {} {}, but the cast gives {format} {shape}", view.format, view.shape);
+    ensure!(!view.shares_scales, InvalidInput, "{name} is a slice that shares scales with values outside it");
     let scale_unit = match () {
         _ if format.block_extent()[0] > 1 => 16,
         _ if device.backend() == BackendKind::WebGpu => 4,

@@ -1,5 +1,6 @@
 //! The library's errors, views, limits and threading. What is checked above the backends runs only on the CPU.
 
+mod casts;
 mod devices;
 mod errors;
 mod limits;

@@ -97,6 +97,22 @@ fn a_quantized_weight_is_read_from_the_callers_planes() -> Result<()> {
 }
 
 #[test]
+fn a_cast_writes_codes_and_scales_that_lie_side_by_side() -> Result<()> {
+    let engine = Engine::new();
+    let (device, buffer) = (&engine.device, engine.buffer(&[0.0; 36], BufferUsages::STORAGE));
+    let planes = [(Plane::Codes, 0..128), (Plane::Scale, 128..132)];
+    let out = device.wrap(
+        Format::MXFP8,
+        [1, 128],
+        planes.map(|(plane, at)| (plane, Region::from_wgpu31(buffer.slice(at)))),
+    )?;
+    let values = counting(128, 0);
+    device.cast(&device.upload(&values, [1, 128])?, Format::MXFP8).row_into(&out).run()?;
+    assert_eq!(device.dequantize(&out, Format::F32)?.to_vec::<f32>()?, values);
+    Ok(())
+}
+
+#[test]
 fn bad_buffers_are_errors_that_the_callers_callback_never_hears() -> Result<()> {
     let (engine, other) = (Engine::new(), Engine::new());
     let storage = |engine: &Engine, count| engine.buffer(&vec![1.0; count], BufferUsages::STORAGE);

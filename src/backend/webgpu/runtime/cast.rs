@@ -146,6 +146,14 @@ impl Job<'_> {
         planes.iter().all(|named| bind_whole(named).is_ok_and(|all| all.window(&self.stream.gpu, &piece).is_some()))
     }
 
+    /// Whether two outputs that lie apart in a caller's buffer would have bindings that overlap, which WebGPU forbids.
+    fn outputs_collide(&self, planes: &[Named]) -> bool {
+        let (piece, outputs) = (Piece::whole(self.shape, 0), planes.iter().filter(|(name, _)| !is_input(name)));
+        let windows: Vec<_> =
+            outputs.filter_map(|named| bind_whole(named).ok()?.window(&self.stream.gpu, &piece)).collect();
+        (0..windows.len()).any(|index| windows[..index].iter().any(|earlier| earlier.overlaps(&windows[index])))
+    }
+
     fn too_large(&self, what: &str) -> String {
         let (shape, most) = (self.task.x.shape, self.stream.gpu.binding_bytes);
         format!("a cast of {shape} needs {what} in one WebGPU binding, which holds {most} bytes: cast it in parts")
@@ -187,7 +195,7 @@ impl Job<'_> {
 
     fn slab_steps(&self, rows: Range<usize>) -> Result<Vec<Step>> {
         let in_place = self.slab(&rows);
-        let is_staged = !self.can_bind(&in_place);
+        let is_staged = !self.can_bind(&in_place) || self.outputs_collide(&in_place);
         let planes = if is_staged { self.staged(&in_place)? } else { in_place.clone() };
         let moved = || in_place.iter().zip(&planes).filter(|_| is_staged);
 

@@ -141,6 +141,12 @@ pub(super) struct Window {
     pub address: u64,
 }
 
+impl Window {
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.chunk.raw == other.chunk.raw && self.bytes.start < other.bytes.end && other.bytes.start < self.bytes.end
+    }
+}
+
 impl<'a> Binding<'a> {
     /// A plane with one matrix serves every batch.
     pub fn new(name: &'static str, plane: &'a PlaneView, [rows, cols]: [Axis; 2]) -> Result<Self> {

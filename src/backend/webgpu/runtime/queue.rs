@@ -104,10 +104,10 @@ impl Queue {
     fn resolve_sharing(&mut self, pipeline: &Arc<Pipeline>, windows: &mut [Window]) -> Result<Arc<Pipeline>> {
         let mut shared = 0;
         for slot in (0..windows.len()).filter(|&slot| !pipeline.is_written(slot)) {
-            let Window { chunk, bytes, .. } = &windows[slot];
+            let input = &windows[slot];
             let writable = (0..windows.len()).filter(|&other| pipeline.is_written(other) || shared >> other & 1 == 1);
-            let neighbours = writable.map(|other| &windows[other]).filter(|other| other.chunk.raw == chunk.raw);
-            match neighbours.map(|other| other.bytes.start < bytes.end && bytes.start < other.bytes.end).max() {
+            let neighbours = writable.map(|other| &windows[other]).filter(|other| other.chunk.raw == input.chunk.raw);
+            match neighbours.map(|other| other.overlaps(input)).max() {
                 Some(true) => windows[slot] = self.set_aside(slot, &windows[slot])?,
                 Some(false) => shared |= 1 << slot,
                 None => {}
