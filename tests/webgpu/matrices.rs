@@ -27,3 +27,15 @@ fn a_block_of_zeros_has_no_say_in_its_rows_range() -> Result<()> {
     assert!(!cases.is_empty() && cases.iter().all(|case| *case.verdict() == Verdict::Passed), "{cases:#?}");
     Ok(())
 }
+
+#[test]
+#[ignore = "needs cooperative matrices of 8x8"]
+fn a_weight_that_is_too_fine_for_f16_can_still_be_prepared() -> Result<()> {
+    let device = Device::new(BackendKind::WebGpu)?;
+    let ones = device.upload(&[1.0_f32; 64], [1, 64])?;
+    for format in ["f16-g32", "bf16-row", "f32-g32"] {
+        let weight = device.prepare(&device.quantize(&ones, format.parse()?)?).run()?;
+        assert_eq!(device.matmul(&ones, &weight).run()?.to_vec::<f32>()?, [64.0]);
+    }
+    Ok(())
+}

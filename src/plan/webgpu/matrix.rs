@@ -49,10 +49,8 @@ pub(super) fn plans(adapter: &Adapter, signature: &Signature, pins: &Pins) -> Ve
 
 pub(super) fn check(adapter: &Adapter, signature: &Signature, plan: &Plan) -> Refusal {
     let operands = [signature.a, signature.b];
-    for Operand { format, .. } in operands {
-        let is_too_fine =
-            format.element == Element::F32 || (format.element.is_wide_float() && format.scaling.is_some());
-        require(!is_too_fine, || format!("{format} would lose precision in f16"))?;
+    for operand in operands {
+        require(!is_too_fine(operand), || format!("{} would lose precision in f16", operand.format))?;
     }
     let both_shifted = operands.iter().all(|operand| operand.format.shift() != Shift::None);
     require(!both_shifted, || "two operands with zero points or offsets need more than 8 bindings".into())?;
@@ -73,6 +71,10 @@ pub(super) fn workgroup_bytes(signature: &Signature, plan: &Plan) -> u32 {
     let tiles = 2 * (values(signature.a, block.m) + values(signature.b, block.n));
     let drain = 4 * (block.m / warp.m) * (block.n / warp.n) * warp.k * warp.k;
     tiles + drain
+}
+
+pub(super) fn is_too_fine(Operand { format, .. }: Operand) -> bool {
+    format.element == Element::F32 || (format.element.is_wide_float() && format.scaling.is_some())
 }
 
 pub(super) fn may_exceed_f16(operand: Operand) -> bool {

@@ -55,7 +55,8 @@ pub(super) fn candidates(adapter: &Adapter, problem: &Problem, pins: &Pins) -> V
 
 /// A weight that would need boosting keeps its peaks from `prepare`.
 pub(super) fn prepared_order(adapter: &Adapter, weight: Operand) -> Order {
-    if adapter.matrices.is_some() && matrix::may_exceed_f16(weight) { Order::WithPeaks } else { Order::Stored }
+    let is_boosted = matrix::may_exceed_f16(weight) && !matrix::is_too_fine(weight);
+    if adapter.matrices.is_some() && is_boosted { Order::WithPeaks } else { Order::Stored }
 }
 
 /// The invocations of a workgroup.
