@@ -66,9 +66,13 @@ impl<D: Driver> NativeStream<D> {
         bytes.resize(length, 0);
         self.take_turn(|turn, _| {
             ensure!(!turn.is_captured, InvalidInput, "a stream that is capturing a graph can't be read from");
-            // This waits first, so that other streams are held up only for the copy.
+            // This waits first, for the plane's writer too, so that other streams are held up only for the copy.
+            let recording = || lock(&self.raw.gpu.recording);
+            let noting = recording();
+            Allocation::use_plane(plane, turn, false)?;
+            drop(noting);
             turn.finish()?;
-            let _recording = lock(&self.raw.gpu.recording);
+            let _copying = recording();
             // SAFETY: the vector has the plane's length, and the copy has ended when the turn has.
             unsafe { self.copy(turn, plane, bytes.as_mut_ptr(), Direction::ToHost) }.and(turn.finish())
         })?;
