@@ -38,7 +38,7 @@ pub(super) struct Workspace {
     room: Mutex<Option<Room>>,
 }
 
-/// If it spans buffers, it is cut at multiples of its pitch.
+/// If it spans buffers, it is cut at multiples of its pitch, and the first is over half full.
 struct Room {
     memory: Arc<dyn Memory>,
     bytes: u64,
@@ -56,7 +56,8 @@ impl Workspace {
         let row_stride = element.bytes(shape.cols as u64).next_multiple_of(VECTOR_BYTES);
         let (groups, pitch) = (shape.batch as u64 * shape.rows as u64, group as u64 * row_stride);
         let bytes = groups * pitch;
-        let suits = |room: &Room| room.bytes >= bytes && (room.pitch == pitch || room.bytes <= stream.gpu.buffer_bytes);
+        let is_uncut = |room: &Room| room.bytes.min(2 * bytes) <= stream.gpu.buffer_bytes;
+        let suits = |room: &Room| room.bytes >= bytes && (room.pitch == pitch || is_uncut(room));
         let mut room = lock(&self.room);
         let kept = match room.take().filter(suits) {
             Some(kept) => kept,
