@@ -1,14 +1,11 @@
 //! `tilemul check`.
 
-use std::time::Duration;
-
-use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tilemul::Device;
 use tilemul::tools::{CheckedCase, Verdict};
 
 use crate::output::{self, say};
-use crate::{Global, Outcome};
+use crate::{Global, Outcome, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -90,8 +87,7 @@ fn check(device: &Device, args: &Args) -> Outcome<Vec<Entry>> {
     if !args.json {
         say!("checking {device:?} with seed {}", args.seed)?;
     }
-    let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template("{spinner} {pos} cases  {wide_msg}")?);
-    bar.enable_steady_tick(Duration::from_millis(100));
+    let bar = progress::spinner("{spinner} {pos} cases  {wide_msg}")?;
     let check = device.check().full(args.full).seed(args.seed).matching(&args.text).shard(args.shard.0, args.shard.1);
     let check = args.threads.into_iter().fold(check, |check, threads| check.threads(threads.into()));
     let cases = check.run(|case| {

@@ -1,5 +1,7 @@
 //! Progress bars.
 
+use std::time::Duration;
+
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tilemul::{Checkpoint, TensorInfo};
 
@@ -14,6 +16,13 @@ pub fn bar(length: u64, template: &str) -> ProgressBar {
 
 pub fn counting_bar(steps: u64) -> ProgressBar {
     bar(steps, "{bar:30} {percent}% {wide_msg}")
+}
+
+/// For work of an unknown length. It keeps turning through a slow step.
+pub fn spinner(template: &str) -> Outcome<ProgressBar> {
+    let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(template)?);
+    bar.enable_steady_tick(Duration::from_millis(100));
+    Ok(bar)
 }
 
 /// Calls `visit` on each tensor, under a progress bar. An error gets the tensor's name.

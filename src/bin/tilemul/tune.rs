@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
 use tilemul::Device;
 use tilemul::tools::{Case, Tuning};
 
 use crate::cases::{self, Variation};
 use crate::output::say;
-use crate::{Global, Outcome};
+use crate::{Global, Outcome, progress};
 
 #[derive(clap::Args)]
 #[command(after_help = cases::HELP)]
@@ -49,9 +48,7 @@ pub fn run(args: Args, global: &Global) -> Outcome {
 
 /// The winner, and the number of plans that were tried.
 fn tune(case: &Case, device: &Device, args: &Args) -> Outcome<(Tuning, u64)> {
-    let style = ProgressStyle::with_template("{spinner} {wide_msg} {pos} plans in {elapsed}")?;
-    let bar = ProgressBar::no_length().with_style(style).with_message(case.to_string());
-    bar.enable_steady_tick(Duration::from_millis(100));
+    let bar = progress::spinner("{spinner} {wide_msg} {pos} plans in {elapsed}")?.with_message(case.to_string());
     let tuning = case.tune(device, args.budget, |plan, outcome| {
         bar.inc(1);
         // If stdout is broken, the case's own line says so.
