@@ -44,15 +44,16 @@ struct Epilogue {
     float alpha, tensor_scale_a, tensor_scale_b;
     u32 rows, cols;
 
-    DEVICE Epilogue(const MatmulParams& params, u32 matrix)
+    // A kernel that `swaps` was given the caller's B as its A, and the caller's A as its B.
+    DEVICE Epilogue(const MatmulParams& params, u32 matrix, bool swaps = false)
         : out(params.out.matrix(matrix)),
           bias(params.bias.matrix(matrix)),
           addend(params.addend.matrix(matrix)),
           alpha(params.alpha),
           tensor_scale_a(tensor_scale_of<A>(params.a.matrix(matrix))),
           tensor_scale_b(tensor_scale_of<B>(params.b.matrix(matrix))),
-          rows(params.a.rows),
-          cols(params.b.rows) {}
+          rows(swaps ? params.b.rows : params.a.rows),
+          cols(swaps ? params.a.rows : params.b.rows) {}
 
     DEVICE void store(u32 m, u32 n, Sum sum) const {
         if (m < rows && n < cols) store_code<OUTPUT>(out.row(m), n, code(m, n, sum));

@@ -41,10 +41,10 @@ template <class Of> DEVICE u32 code_at(const Tensor& tensor, u32 row, u32 col) {
 
 // The scale or the shift of the block that holds a value.
 template <class Of, Element TYPE> DEVICE Unsigned<bits_of(TYPE)>* block_entry(const Plane& plane, u32 row, u32 col) {
-    constexpr bool SWAPPED = Of::transposed || Of::fragment_bits != 0;
+    constexpr bool IS_TRANSPOSED = Of::transposed || Of::fragment_bits != 0;
     const u32 down = Of::block_rows == WHOLE_AXIS ? 0 : row / Of::block_rows;
     const u32 across = Of::block_cols == WHOLE_AXIS ? 0 : col / Of::block_cols;
-    return reinterpret_cast<Unsigned<bits_of(TYPE)>*>(plane.row(SWAPPED ? across : down)) + (SWAPPED ? down : across);
+    return reinterpret_cast<Unsigned<bits_of(TYPE)>*>(plane.row(IS_TRANSPOSED ? across : down)) + (IS_TRANSPOSED ? down : across);
 }
 
 template <class Of> DEVICE float tensor_scale_of(const Tensor& tensor) {

@@ -14,18 +14,19 @@ struct Barrier {
 
     DEVICE void init(u32 arrivals) { asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals)); }
 
-    DEVICE void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
+#define ARRIVE_IF(INSTRUCTIONS, BLOCK) \
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; " INSTRUCTIONS " }" ::"r"(address()), "r"(BLOCK), "r"(u32(if_so)) : "memory")
+
+    // A branch around an arrival would make the compiler serialize wgmma.
+    DEVICE void arrive(bool if_so = true) { ARRIVE_IF("@p mbarrier.arrive.shared::cta.b64 _, [%0];", 0); }
+
+    // Arrives at this barrier's twin in another block of the cluster.
+    DEVICE void arrive_in(u32 block, bool if_so) {
+        ARRIVE_IF(".reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1; @p mbarrier.arrive.shared::cluster.b64 _, [twin];", block);
+    }
 
     DEVICE void arrive_expecting(u32 bytes) {
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
-    }
-
-    // Arrives at this barrier's twin in a block of the cluster. A branch here would make the compiler serialize wgmma.
-    DEVICE void arrive_in(u32 block, bool if_so) {
-#define ARRIVE_IF(INSTRUCTIONS) \
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; " INSTRUCTIONS " }" ::"r"(address()), "r"(block), "r"(u32(if_so)) : "memory")
-        if constexpr (CLUSTER == 1) ARRIVE_IF("@p mbarrier.arrive.shared::cta.b64 _, [%0];");
-        else ARRIVE_IF(".reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1; @p mbarrier.arrive.shared::cluster.b64 _, [twin];");
     }
 
     DEVICE void wait(u32 parity) {
@@ -106,8 +107,11 @@ template <u32 REGISTERS> DEVICE void grow_registers() {
     if constexpr (REGISTERS != 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
 }
 
-// Four 8 x 8 matrices of 16-bit values, transposed. Each lane gives the address of one row of the result.
-DEVICE void store_transposed(u8* row, const u32 (&pairs)[4]) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
-                 ::"r"(shared_address(row)), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]) : "memory");
+// Four 8 x 8 matrices of 16-bit values. Each lane gives the address of one row of the result.
+template <bool TRANSPOSES> DEVICE void store_matrices(u8* row, const u32 (&pairs)[4]) {
+#define STORE_MATRICES(QUALIFIER)                                                                   \
+    asm volatile("stmatrix.sync.aligned.m8n8.x4" QUALIFIER ".shared.b16 [%0], {%1, %2, %3, %4};"    \
+                 ::"r"(shared_address(row)), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]) : "memory")
+    if constexpr (TRANSPOSES) STORE_MATRICES(".trans");
+    else STORE_MATRICES("");
 }

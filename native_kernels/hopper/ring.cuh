@@ -3,6 +3,9 @@
 // CONSUMERS warpgroups share a stage's rows. There are SLICES such sets, which take the stages in turn.
 constexpr u32 BANDS = WARP_N / 16, CONSUMERS = BLOCK_N / (64 * BANDS), GATHERERS = 3;
 
+// Every lane reads the tables, and compute-sanitizer's racecheck trusts only a lane's own arrival.
+constexpr u32 RELEASING_LANES = HAS_TABLES ? WARP_SIZE : 1;
+
 struct Stage {
     ActivationTile activations;
     WeightTile weights;
@@ -21,14 +24,17 @@ struct Shared {
     }
 
     DEVICE void init_barriers() {
-        UNROLL for (u32 i = 0; i < STAGES; i++) full[i].init(HAS_TABLES ? 1 + WARP_SIZE : 1), empty[i].init(4 * CONSUMERS * CLUSTER);
+        UNROLL for (u32 i = 0; i < STAGES; i++) full[i].init(HAS_TABLES ? 1 + WARP_SIZE : 1), empty[i].init(4 * CONSUMERS * (RELEASING_LANES + CLUSTER - 1));
         publish_to_tma();
     }
 
     // Tells every block that fills this slot that the calling warp is done with it.
     DEVICE void release(u32 slot, bool if_so = true) {
+        // `ldmatrix` and TMA are not otherwise ordered.
+        if constexpr (BY_WARPS) publish_to_tma();
         __syncwarp();
-        empty[slot].arrive_in(lane_id() % CLUSTER, if_so && lane_id() < CLUSTER);
+        empty[slot].arrive(if_so && lane_id() < RELEASING_LANES);
+        if constexpr (CLUSTER == 2) empty[slot].arrive_in(1 - block_in_cluster(), if_so && lane_id() == 0);
     }
 };
 

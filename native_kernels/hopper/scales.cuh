@@ -90,17 +90,25 @@ using ScalesB = TableOf<B, B::scale, BLOCK_N, FOLDS && !FOLDS_IN_F32>;
 using ShiftsB = TableOf<B, B::shift == Shift::None ? Element::None : SHIFT_TYPE<B>, BLOCK_N, !FOLDS_IN_F32>;
 
 constexpr bool HAS_TABLES = ScalesA::IS_PRESENT || ScalesB::IS_PRESENT;
-// Where a block's weights share one scale, it goes into the activations' scales once, and not into every sum's.
-constexpr bool MERGES_SCALES = ScalesA::CHANGES_ALONG_K && ScalesB::CHANGES_ALONG_K && ScalesB::COUNT == 1 && ScalesA::SPAN == ScalesB::SPAN;
+// Where many rows of one operand share a scale, it goes into the other's scales here. A product of the two in a
+// warp that multiplies would make its next `wgmma` wait for shared memory.
+constexpr bool CHANGE_TOGETHER = ScalesA::CHANGES_ALONG_K && ScalesB::CHANGES_ALONG_K && ScalesA::SPAN == ScalesB::SPAN;
+constexpr bool MERGES_INTO_A = CHANGE_TOGETHER && ScalesB::COUNT == 1;
+constexpr bool MERGES_INTO_B = CHANGE_TOGETHER && SWAPPED && ScalesA::COUNT * WGMMA_WIDTH <= BLOCK_M && !MERGES_INTO_A;
+// B then has a table for each of A's scales.
+constexpr u32 TABLES_OF_B = MERGES_INTO_B ? ScalesA::COUNT : 1;
 
-template <class OfA, class OfB> DEVICE void fill_scales(OfA& of_a, const typename OfA::Loaded& a, OfB& of_b, const typename OfB::Loaded& b) {
-    if constexpr (MERGES_SCALES) of_a.template fill<true>(a, OfB::value(b.codes[0], 0));
-    else of_a.fill(a), of_b.fill(b);
+template <class OfA, class OfB> DEVICE void fill_scales(OfA& of_a, const typename OfA::Loaded& a, OfB* of_b, const typename OfB::Loaded& b) {
+    if constexpr (MERGES_INTO_A) of_a.template fill<true>(a, OfB::value(b.codes[0], 0));
+    else if constexpr (MERGES_INTO_B) {
+        UNROLL for (u32 i = 0; i < TABLES_OF_B; i++)
+            of_b[i].template fill<true>(b, shuffle(OfA::value(a.codes[0], 0), (lane_id() * TABLES_OF_B + i) % WARP_SIZE));
+    } else of_a.fill(a), of_b->fill(b);
 }
 
 struct Tables {
     ScalesA scales_a;
-    ScalesB scales_b;
+    ScalesB scales_b[TABLES_OF_B];
     ShiftsB shifts_b;
 
     struct Loaded {

@@ -13,10 +13,11 @@ template <bool CHANGING, u32 WIDTH = BLOCK_M> struct SumScales {
 
     DEVICE SumScales(const Tables& tables, u32 first_m, u32 row, u32 k) {
         const TwoPairs ones = {as_bits(1.0f), as_bits(1.0f)};
-        const bool takes_b = ScalesB::CHANGES_ALONG_K == CHANGING && !FOLDS && !MERGES_SCALES;
-        of_b = takes_b ? tables.scales_b.two<16>(row, quad(), 8, k) : ones;
+        const bool takes_a = ScalesA::CHANGES_ALONG_K == CHANGING && !MERGES_INTO_B;
+        const bool takes_b = ScalesB::CHANGES_ALONG_K == CHANGING && !MERGES_INTO_A && !FOLDS;
+        of_b = takes_b ? tables.scales_b[first_m / (BLOCK_M / TABLES_OF_B)].two<16>(row, quad(), 8, k) : ones;
         UNROLL for (u32 octet = 0; octet < WIDTH / 8; octet++)
-            of_a[octet] = ScalesA::CHANGES_ALONG_K == CHANGING ? tables.scales_a.two<8>(first_m + 8 * octet, 2 * quad_lane(), 1, k) : ones;
+            of_a[octet] = takes_a ? tables.scales_a.two<8>(first_m + 8 * octet, 2 * quad_lane(), 1, k) : ones;
     }
 
     DEVICE float operator[](u32 i) const { return as_float(i % 2 ? of_a[i / 4].high : of_a[i / 4].low) * as_float(i / 2 % 2 ? of_b.high : of_b.low); }

@@ -27,7 +27,7 @@ template <class Tile> struct WeightReader {
             using Order = typename Tile::Order;
             const u32 row = band_row + threadIdx.x % GROUP_THREADS / WARP_SIZE * 16;
             if (k % Order::UNIT_K == 0) unit = tile.read(row, k);
-            if (FOLDS && k % ScalesB::SPAN == 0) scales = tables.scales_b.two<16>(row, quad(), 8, k);
+            if (FOLDS && k % ScalesB::SPAN == 0) scales = tables.scales_b[0].two<16>(row, quad(), 8, k);
             if (k % ShiftsB::SPAN == 0) shifts = tables.shifts_b.two<16>(row, quad(), 8, k);
             UNROLL for (u32 r = 0; r < 4; r++) {
                 const u32 index = k % Order::UNIT_K / INSTRUCTION_K * 4 + r;

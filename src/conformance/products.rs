@@ -31,6 +31,7 @@ pub(super) fn add(cases: &mut Cases) {
     }
     add_layouts(cases);
     add_epilogues(cases);
+    add_swapped_epilogues(cases);
     let random: Vec<Case> = (0..80).map(|index| random_case(&mut cases.rng, index)).collect();
     cases.add(10, random);
 }
@@ -122,6 +123,19 @@ fn add_epilogues(cases: &mut Cases) {
     for addend in [Addend::Output, Addend::Matrix(Element::I32)] {
         add("int8:int8", 2, &|product| (product.bias, product.addend) = (Some(Element::I32), Some(addend)));
     }
+}
+
+/// At large M, Hopper's kernel exchanges these operands, and then stores its sums another way.
+fn add_swapped_epilogues(cases: &mut Cases) {
+    let mut group = Vec::new();
+    for product in pairs("e4m3-g128:e4m3-128x128 int8-g64-e4m3:int8-row").into_iter().map(Product::new) {
+        for (output, output_alignment) in FLOATS.into_iter().flat_map(|output| [(output, ALIGNED), (output, 1)]) {
+            let (bias, addend) = (Some(output), Some(Addend::Matrix(output)));
+            let product = Product { output, output_alignment, bias, addend, ..product };
+            group.push(usual_case(cases, "epilogue", product, &PREFILL[2..]));
+        }
+    }
+    cases.add(1, group);
 }
 
 /// Any valid format of an operand.

@@ -113,8 +113,9 @@ pub(super) fn record(
     task: &MatmulTask,
 ) -> Result<()> {
     let layout = Layout::new(signature, plan);
+    let task = &if layout.is_swapped { MatmulTask { a: task.b, b: task.a, ..*task } } else { *task };
     let (plan, block, out, a) = (&layout.plan, layout.plan.block, task.out, task.a.logical_shape());
-    let schedule = Schedule::new(gpu, plan, [out.shape.batch, out.shape.rows, out.shape.cols, task.k()]);
+    let schedule = Schedule::new(gpu, plan, [out.shape.batch, a.rows, task.b.logical_shape().rows, task.k()]);
     let mut matmul = MatmulParams::new(queue, plan, task, [schedule.tiles_m, schedule.tiles_n])?;
 
     // A part for each block and for each tile that is cut. This bound holds for every M, so one warm-up covers all.
@@ -139,7 +140,7 @@ pub(super) fn record(
         activations: if schedule.tiles_m > 1 && last_rows < block.m { box_of(block.m)? } else { last_activations },
         last_activations,
         weights: weight_map(plan, task, matmul.b.codes)?,
-        out: if out_has_map { mapped_out.in_lines(layout.chunk_m())? } else { TensorMap::default() },
+        out: if out_has_map { mapped_out.in_lines(layout.chunk_rows())? } else { TensorMap::default() },
         matmul,
         tile_stages: schedule.tile_stages,
         whole_tiles: grid(schedule.whole_tiles)?,

@@ -39,6 +39,7 @@ fn instruction_types(signature: &Signature, plan: &Plan) -> String {
 /// The kernel's constants and its files.
 pub(super) fn matmul(signature: &Signature, plan: &Plan) -> (Header, &'static str) {
     let layout = Layout::new(signature, plan);
+    let signature = &layout.signature;
     let [producer, consumer] = layout.register_shares().unwrap_or_default();
     let header = Header::matmul(signature, &layout.plan)
         .operand("StagedA", layout.staged_a)
@@ -53,6 +54,7 @@ pub(super) fn matmul(signature: &Signature, plan: &Plan) -> (Header, &'static st
         .number("PRODUCER_REGISTERS", producer)
         .number("CONSUMER_REGISTERS", consumer)
         .number("BY_WARPS", u32::from(layout.is_by_warps()))
+        .number("SWAPPED", u32::from(layout.is_swapped))
         .macro_value("WIDENS_A", u32::from(layout.widens_a))
         .macro_value("IN_CLUSTERS", u32::from(plan.cluster > 1))
         .macro_value("WGMMA_WIDTH", layout.piece_m())

@@ -1,6 +1,6 @@
 //! How long a persistent plan takes. The figures are fitted to an H200.
 
-use super::{Layout, Schedule};
+use super::{Layout, Schedule, swap};
 use crate::format::Shape;
 use crate::plan::mma::NvidiaGpu;
 use crate::plan::{Plan, Problem, Scales};
@@ -23,14 +23,17 @@ fn instruction_clocks(layout: &Layout) -> f64 {
     let Plan { block, warp, instruction, scales, .. } = layout.plan;
     let (width, (operand, instruction_k)) = (f64::from(block.m), instruction.operand());
     let groups_per_instruction = f64::from(instruction_k) / f64::from(layout.group_k());
-    let is_decoded = layout.b.format.element.bits() < operand.bits();
+    let is_decoded = layout.signature.b.format.element.bits() < operand.bits();
     let clocks = match scales {
         // Two bands share each load of the activations.
         _ if layout.is_by_warps() => {
             let scaling = if scales == Scales::Operand { 5.0 } else { 2.0 * groups_per_instruction };
             (if warp.n == 32 { 17.0 } else { 19.0 }) + 0.87 * width + scaling
         }
-        Scales::Accumulator => (28.0 + 0.42 * width) * (1.0 + 2.2 * groups_per_instruction),
+        Scales::Accumulator => {
+            let is_light = !layout.is_prepared() && !swap::scales_each_row(layout.staged_a);
+            (28.0 + 0.42 * width) * (1.0 + if is_light { 0.9 } else { 2.2 } * groups_per_instruction)
+        }
         _ if is_decoded => 28.0 + 0.42 * width,
         _ => 10.0 + 0.52 * width,
     };

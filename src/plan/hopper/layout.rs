@@ -1,6 +1,6 @@
 //! What a persistent plan takes of a multiprocessor, and the rules that its kernel needs it to keep.
 
-use super::{WIDTHS, path};
+use super::{WIDTHS, path, swap};
 use crate::format::{Element, Format, Shift, WHOLE_AXIS};
 use crate::plan::mma::{NvidiaGpu, gcd, require};
 use crate::plan::{Operand, Order, Plan, Scales, Signature, Store, Tile};
@@ -15,6 +15,9 @@ const WIDEST_BY_WARPS: u32 = 32;
 /// A plan together with its operands, from which everything else about its kernel follows.
 #[derive(Clone, Copy)]
 pub(crate) struct Layout {
+    /// The kernel is given B as its A, and A as its B. Every other field is as the kernel sees it.
+    pub is_swapped: bool,
+    pub signature: Signature,
     /// With the K and the count of one slice's stages.
     pub plan: Plan,
     /// The sets of warpgroups that share a block's K.
@@ -22,8 +25,6 @@ pub(crate) struct Layout {
     /// A as TMA reads it.
     pub staged_a: Operand,
     pub widens_a: bool,
-    pub(super) b: Operand,
-    output: Element,
 }
 
 /// One stage's scales or shifts of an operand.
@@ -35,15 +36,18 @@ struct Table {
 
 impl Layout {
     pub fn new(signature: &Signature, plan: &Plan) -> Self {
+        let is_swapped = swap::is_swapped(plan);
+        let (signature, plan) =
+            if is_swapped { (swap::signature(signature), &swap::plan(plan)) } else { (*signature, plan) };
         let widens_a = path::widens(signature.a, plan.instruction);
         let staged_a = if widens_a { Operand::new(Format::BF16) } else { signature.a };
         let slices = plan.block.k / plan.warp.k;
         let plan = Plan { block: Tile { k: plan.warp.k, ..plan.block }, stages: plan.stages * slices, ..*plan };
-        Self { plan, slices, staged_a, widens_a, b: signature.b, output: signature.epilogue.output }
+        Self { is_swapped, signature, plan, slices, staged_a, widens_a }
     }
 
     pub(super) fn is_prepared(&self) -> bool {
-        self.b.order != Order::Stored
+        self.signature.b.order != Order::Stored
     }
 
     pub fn is_by_warps(&self) -> bool {
@@ -64,7 +68,7 @@ impl Layout {
         let Plan { block, scales, instruction, .. } = self.plan;
         // fp8 sums keep about 13 bits, and warps need several chains of instructions to overlap.
         let most = if instruction.operand().0 == Element::E4M3 || self.is_by_warps() { 128 } else { block.k };
-        let groups = [self.staged_a, self.b].map(|operand| operand.block_extent()[1]);
+        let groups = [self.staged_a, self.signature.b].map(|operand| operand.block_extent()[1]);
         groups.into_iter().filter(|_| scales == Scales::Accumulator).fold(gcd(block.k, most), gcd)
     }
 
@@ -80,7 +84,8 @@ impl Layout {
     pub fn piece_m(&self) -> u32 {
         let Plan { block, scales, .. } = self.plan;
         let fits = |width: &u32| block.m.is_multiple_of(*width);
-        let piece = [64, 32].into_iter().find(fits).filter(|_| scales == Scales::Accumulator);
+        let widths = if self.is_swapped { [128, 64] } else { [64, 32] };
+        let piece = widths.into_iter().find(fits).filter(|_| scales == Scales::Accumulator);
         piece.unwrap_or(block.m)
     }
 
@@ -91,7 +96,7 @@ impl Layout {
 
     fn tables(&self) -> impl Iterator<Item = Table> {
         let block = self.plan.block;
-        [(self.staged_a, block.m), (self.b, block.n)].into_iter().flat_map(move |(operand, rows)| {
+        [(self.staged_a, block.m), (self.signature.b, block.n)].into_iter().flat_map(move |(operand, rows)| {
             let [block_rows, block_cols] = operand.block_extent();
             let down = if block_rows == WHOLE_AXIS { 1 } else { rows / gcd(block_rows, rows) };
             let entries = down * block.k / gcd(block_cols, block.k);
@@ -115,20 +120,20 @@ impl Layout {
     /// The bytes of a stage's activations and weights.
     pub(super) fn tile_bytes(&self) -> u32 {
         let block = self.plan.block;
-        [(self.staged_a, block.m), (self.b, block.n)]
+        [(self.staged_a, block.m), (self.signature.b, block.n)]
             .into_iter()
             .map(|(operand, rows)| rows * block.k / 8 * operand.format.element.bits())
             .sum()
     }
 
     /// The rows of output that one TMA store writes.
-    pub fn chunk_m(&self) -> u32 {
-        gcd(self.plan.block.m, 1024 / self.output.bits())
+    pub fn chunk_rows(&self) -> u32 {
+        if self.is_swapped { 64 } else { gcd(self.plan.block.m, 1024 / self.signature.epilogue.output.bits()) }
     }
 
     /// The shared memory through which a warpgroup's output passes.
     pub fn staging_bytes(&self) -> u32 {
-        let all = self.plan.block.m * self.plan.warp.n * self.output.bits() / 2;
+        let all = self.plan.block.m * self.plan.warp.n * self.signature.epilogue.output.bits() / 2;
         // Tables of scales for every stage take the room of a second buffer.
         let most = if self.plan.scales == Scales::Accumulator { 8 << 10 } else { 16 << 10 };
         if self.plan.store == Store::Shuffle { all.min(most) } else { 0 }
@@ -137,7 +142,9 @@ impl Layout {
     pub fn shared_bytes(&self) -> u32 {
         const BARRIERS_AND_PADDING: u32 = 64;
         let tables: u32 = self.tables().map(|table| (4 * table.entries).next_multiple_of(16)).sum();
-        let stage = self.tile_bytes() + tables + BARRIERS_AND_PADDING;
+        // Swapped, each piece may have its own copy, with both operands' scales in it.
+        let copies = if self.is_swapped { self.plan.block.m / self.piece_m() } else { 1 };
+        let stage = self.tile_bytes() + copies * tables + BARRIERS_AND_PADDING;
         let slice_sums = (self.slices - 1) * self.plan.block.m * self.plan.block.n * 4;
         (self.plan.stages.min(64) * stage + self.consumers() * self.staging_bytes() + slice_sums).next_multiple_of(1024)
     }
@@ -164,7 +171,8 @@ impl Layout {
             _ if self.is_by_warps() => bands * (warp.m / 2 + 10) + warp.m / 2 + 4,
             Scales::Accumulator => {
                 let groups = (bands * block.k / self.group_k()).min(pieces_in_flight);
-                let of_a = if self.staged_a.block_extent()[1] == WHOLE_AXIS { 0 } else { self.piece_m() / 4 };
+                let has_few_scales = self.is_swapped || self.staged_a.block_extent()[1] == WHOLE_AXIS;
+                let of_a = if has_few_scales { 0 } else { self.piece_m() / 4 };
                 pieces_in_flight * self.piece_m() / 2 + of_a + groups * for_weights(self.group_k())
             }
             _ => bands * for_weights(2 * self.step_k() + instruction_k),
@@ -193,7 +201,7 @@ impl Layout {
     /// Why the tiles don't fit the instruction, if they don't. Nothing else here is meaningful until they do.
     pub(super) fn check_tiles(signature: &Signature, plan: &Plan) -> Result<(), String> {
         let Plan { block, warp, cluster, instruction, .. } = *plan;
-        let Self { staged_a, b, .. } = Self::new(signature, plan);
+        let Self { staged_a, signature: Signature { b, .. }, .. } = Self::new(signature, plan);
         require(WIDTHS.contains(&block.m), || format!("a block's M is one of {WIDTHS:?}"))?;
         require(block.m <= WIDEST_BY_WARPS || !path::is_by_warps(instruction), || {
             format!("mma.sync serves up to {WIDEST_BY_WARPS} rows of M here")

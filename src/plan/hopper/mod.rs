@@ -4,6 +4,7 @@ mod cost;
 mod layout;
 mod path;
 mod schedule;
+mod swap;
 
 pub(crate) use layout::Layout;
 pub(super) use path::prepared_order;
@@ -23,7 +24,11 @@ const MOST_STAGES: u32 = 6;
 pub(super) fn summation_order(signature: &Signature, plan: &Plan) -> Option<(Instruction, Scales, u32)> {
     let layout = Layout::new(signature, plan);
     let group_k = if plan.scales == Scales::Accumulator { layout.group_k() } else { 0 };
-    (layout.slices == 1 && !layout.is_by_warps()).then_some((plan.instruction, plan.scales, group_k))
+    (layout.slices == 1 && !layout.is_by_warps() && !layout.is_swapped).then_some((
+        plan.instruction,
+        plan.scales,
+        group_k,
+    ))
 }
 
 /// The rows of weights that a block may take beside `width` rows of activations.
@@ -86,14 +91,28 @@ fn longest_stage(
 }
 
 pub(super) fn candidates(gpu: &NvidiaGpu, problem: &Problem, pins: &Pins) -> Vec<Candidate> {
-    let tiles: Vec<[u32; 2]> = match (pins.block, pins.warp) {
+    let tiles = WIDTHS.iter().flat_map(|&m| heights(m).iter().map(move |&n| [m, n])).collect();
+    let mut candidates = candidates_among(gpu, problem, pins, path::paths(gpu, problem), tiles);
+    candidates.extend(swap::candidates(gpu, problem, pins));
+    candidates
+}
+
+/// Each of `paths` with each of `tiles`, or with the one that is pinned.
+fn candidates_among(
+    gpu: &NvidiaGpu,
+    problem: &Problem,
+    pins: &Pins,
+    paths: Vec<(Instruction, Scales)>,
+    tiles: Vec<[u32; 2]>,
+) -> Vec<Candidate> {
+    let tiles = match (pins.block, pins.warp) {
         (Some(block), _) => vec![[block.m, block.n]],
         (None, Some(warp)) => vec![[warp.m, 8 * warp.n]],
-        (None, None) => WIDTHS.iter().flat_map(|&m| heights(m).iter().map(move |&n| [m, n])).collect(),
+        (None, None) => tiles,
     };
     let splits = pins.split_k.as_ref().map_or(&SPLITS[..], std::slice::from_ref);
     let mut candidates = Vec::new();
-    for path in path::paths(gpu, problem) {
+    for path in paths {
         for &tile in &tiles {
             let Candidate { plan, verdict } = longest_stage(gpu, problem, pins, path, tile);
             let mut plans: Vec<Plan> = splits.iter().map(|&split_k| Plan { split_k, ..plan }).collect();

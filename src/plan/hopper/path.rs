@@ -1,6 +1,7 @@
 //! Which pairs `wgmma` and TMA can take.
 
-use crate::format::{Element, Format, Shift, WHOLE_AXIS};
+use super::swap;
+use crate::format::{Element, Format, Shift};
 use crate::plan::mma::{NvidiaGpu, decodes_exactly, scale_places};
 use crate::plan::{Instruction, Operand, Order, Problem, Scales, Signature};
 
@@ -65,8 +66,8 @@ pub(in crate::plan) fn prepared_order(gpu: &NvidiaGpu, weight: Operand, activati
         () if !gpu.has_wgmma() || elements.iter().any(|element| element.bits() > 8) => None,
         // Scaling the sums this often takes longer than multiplying in bf16.
         () if group < 64 => Some(Order::Fragments { bits: 16 }),
-        // With no scales to read, shared memory has the bandwidth to feed both operands.
-        () if group == WHOLE_AXIS && is_in_place && activations.element.is_fp8() => Some(Order::Stored),
+        // With few scales to read, shared memory has the bandwidth to feed both operands, and either can be the wide one.
+        () if is_in_place && activations.element.is_fp8() && !swap::scales_each_row(weight) => Some(Order::Stored),
         () => None,
     }
 }
