@@ -27,6 +27,8 @@ fn workgroup_index(group: Workgroup) -> u32 { return group.id.y * group.count.x 
 fn locate_tile(index: u32, size: vec2<u32>, band: u32) -> vec3<u32> {
     let first = vec2(params.start.row, params.start.col) / size;
     let count = (vec2(params.end.row, params.end.col) + size - 1u) / size - first;
+    // One row of tiles needs none of the divisions below, which delay a short kernel's first load.
+    if count.x == 1u && index < count.y { return vec3(params.start.batch, (first + vec2(0u, index)) * size); }
     let within = index % (count.x * count.y);
     let top = within / (band * count.y) * band;
     let height = clamp(count.x - top, 1u, band);

@@ -42,8 +42,6 @@ var<workgroup> drain: array<vec4<f32>, WARPS * FRAGMENT / 4u>;
 fn drained(first: u32) -> vec4<f32> { return drain[first / 4u]; }
 #endif
 
-fn power_of_two(exponent: vec4<i32>) -> vec4<f32> { return bitcast<vec4<f32>>((exponent + 127) << vec4(23u)); }
-
 // A boost takes a finite scale to 2^15 or more only in a block of zeros, where an infinite one would give NaN.
 fn boosted_scales(scales: vec4<f32>) -> vec4<f16> {
     let past_top = (bitcast<vec4<u32>>(scales) & vec4(~SIGN)) - 0x47000000u;
@@ -70,13 +68,12 @@ fn {{ x }}_place(index: u32) -> vec2<u32> {
 
 fn {{ x }}_offset(place: vec2<u32>) -> u32 {
     let stored = select(place, place.yx, {{ X }}_TRANSPOSED);
-    return {{ X }}_FIRST + stored.x * {{ X }}_PITCH + stored.y;
+    return stored.x * {{ X }}_PITCH + stored.y;
 }
 
-// The power of two that brings a row to the top of f16's range.
 fn {{ x }}_boost(batch: u32, row: u32) -> i32 {
 #if operand.is_boosted
-    return clamp(142 - i32({{ x }}_peak_code(vec3(batch, 0u, row))), -126, 126);
+    return boost_for({{ x }}_peak_code(vec3(batch, 0u, row)));
 #else
     return 0;
 #endif
@@ -100,11 +97,16 @@ fn {{ x }}_halves(run: Run{{ X }}, q: u32, factor: vec4<f32>) -> vec2<u32> {
 #if operand.element == "f16"
     var values = as_halves({{ x }}_packed(run, q));
 #elif operand.element in ["int4", "int8", "e2m1"] and operand.run_is_in_one_block and operand.shift != "OFFSET"
-    var values = halves_{{ operand.element }}({{ x }}_packed(run, q));
-#if operand.is_scaled
     let scaling = {{ x }}_run_scaling(run);
+    let scales = boosted_scales(factor * select(1.0, 0.5, scaling.is_doubled) * scaling.scale);
+#if operand.element == "e2m1"
+    var values = halves_e2m1({{ x }}_packed(run, q), scales);
+#else
+    var values = halves_{{ operand.element }}({{ x }}_packed(run, q));
     if {{ X }}_SHIFT == ZERO_POINT { values -= f16(scaling.zero); }
-    values *= boosted_scales(factor * select(1.0, 0.5, scaling.is_doubled) * scaling.scale);
+#if operand.is_scaled
+    values *= scales;
+#endif
 #endif
 #else
     let wide = {{ x }}_quad_times(run, q, factor);
@@ -115,7 +117,7 @@ fn {{ x }}_halves(run: Run{{ X }}, q: u32, factor: vec4<f32>) -> vec2<u32> {
 }
 
 fn {{ x }}_put(run: Run{{ X }}, turn: u32, thread: u32) {
-    let first = {{ x }}_offset({{ x }}_place(thread + turn * THREADS));
+    let first = {{ X }}_FIRST + {{ x }}_offset({{ x }}_place(thread)) + {{ x }}_offset({{ x }}_place(turn * THREADS));
 #for i in range(0, operand.run, 8)
     put_eight(first + {{ i }}u, vec4(
         {{ x }}_halves(run, {{ i // 4 }}u, {{ x }}_factors[turn][0]),
@@ -126,11 +128,11 @@ fn {{ x }}_put(run: Run{{ X }}, turn: u32, thread: u32) {
 
 #endfor
 fn load_left(place: vec2<u32>) -> Left {
-    return coopLoad{{ "" if A_TRANSPOSED else "T" }}<Left>(&tiles[a_offset(place) / K1], A_PITCH / K1);
+    return coopLoad{{ "" if A_TRANSPOSED else "T" }}<Left>(&tiles[(A_FIRST + a_offset(place)) / K1], A_PITCH / K1);
 }
 
 fn load_right(place: vec2<u32>) -> Right {
-    return coopLoad{{ "T" if B_TRANSPOSED else "" }}<Right>(&tiles[b_offset(place) / K1], B_PITCH / K1);
+    return coopLoad{{ "T" if B_TRANSPOSED else "" }}<Right>(&tiles[(B_FIRST + b_offset(place)) / K1], B_PITCH / K1);
 }
 
 fn warp_origin(warp: u32) -> vec2<u32> { return vec2(warp / WARPS_N * WARP_M, warp % WARPS_N * WARP_N); }
@@ -162,11 +164,11 @@ fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32, @builtin
 #for operand in operands
 #set x = operand.name
 #for i in range(operand.runs_per_thread)
-    {{ x }}_factors[{{ i }}] = {{ x }}_find_factors({{ x }}_first(work, thread + {{ i }}u * THREADS, 0u));
+    {{ x }}_factors[{{ i }}] = {{ x }}_find_factors({{ x }}_first(work, thread + {{ i }}u * THREADS));
 #endfor
 #endfor
 
-#call for_each_stage()
+#call for_each_stage(STAGES == 1)
 #for step in range(0, BLOCK_K, WARP_K)
             {
 #for j in range(COLS)

@@ -51,10 +51,14 @@ fn {{ x }}_scaling(words: vec2<u32>, at: vec3<u32>) -> Scaling {
 
 fn {{ x }}_scaling_at(at: vec3<u32>) -> Scaling { return {{ x }}_scaling({{ x }}_fetch_scaling(at), at); }
 
-// `first` is a batch, a row of M or N, and a K.
-fn {{ x }}_fetch(first: vec3<u32>) -> Run{{ X }} {
-    let at = select(first, first.xzy, {{ X }}_TRANSPOSED);
-    let address = {{ x }}_address(at);
+// Where a batch, a row of M or N, and a K are stored.
+fn {{ x }}_stored(place: vec3<u32>) -> vec3<u32> { return select(place, place.xzy, {{ X }}_TRANSPOSED); }
+
+// The run at `own + step`. An invocation's runs share `own` and a workgroup's share `step`, so most of an address is
+// worked out once.
+fn {{ x }}_fetch(own: vec3<u32>, step: vec3<u32>) -> Run{{ X }} {
+    let at = {{ x }}_stored(own + step);
+    let address = {{ x }}_address({{ x }}_stored(own)) + ({{ x }}_address({{ x }}_stored(step)) - {{ x }}_address(vec3(0u)));
 #if operand.load_words
 #for i in range(words // operand.load_words)
     let part{{ i }} = {{ x }}[{{ x }}_index(address + {{ 4 * i * operand.load_words }}u)];

@@ -10,6 +10,18 @@ fn finite_field(value: f32) -> u32 {
     return select(field, 0u, field == 255u);
 }
 
+#if RUN == 8
+// Of the eight bf16 from `k` on.
+fn bound(batch: u32, row: u32, k: u32) -> u32 {
+    let words = source[source_index(source_address(vec3(batch, row, k)))];
+    var highest = 0u;
+#for i in range(8)
+    let field{{ i }} = finite_field(bitcast<f32>(words[{{ i // 2 }}]{{ "" if i % 2 else " << 16u" }}));
+    highest = max(highest, select(0u, field{{ i }}, k + {{ i }}u < params.end.k));
+#endfor
+    return highest + 1u;
+}
+#else
 // It goes by the codes too, since a block of zeros may have any scale.
 fn bound(batch: u32, row: u32, k: u32) -> u32 {
     let at = vec3(batch, select(vec2(row, k), vec2(k, row), TRANSPOSED));
@@ -30,6 +42,7 @@ fn bound(batch: u32, row: u32, k: u32) -> u32 {
     return finite_field(to_float(SOURCE_ELEMENT, source_code(at))) + 1u;
 #endif
 }
+#endif
 
 @compute @workgroup_size(THREADS)
 fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32) {
@@ -39,9 +52,10 @@ fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let mine = select(vec2(thread / LANES, thread % LANES), vec2(thread % ROWS, thread / ROWS), TRANSPOSED);
     let row = tile.z + mine.x;
     var highest = 0u;
-    for (var k = params.start.k + mine.y; k < params.end.k; k += 4u * LANES) {
+    let last_run = (params.end.k - 1u) / RUN;
+    for (var run = params.start.k / RUN + mine.y; run * RUN < params.end.k; run += 4u * LANES) {
 #for i in range(4)
-        highest = max(highest, bound(tile.x, row, min(k + {{ i }}u * LANES, params.end.k - 1u)));
+        highest = max(highest, bound(tile.x, row, min(run + {{ i }}u * LANES, last_run) * RUN));
 #endfor
     }
     found[mine.y * ROWS + mine.x] = highest;

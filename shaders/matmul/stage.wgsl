@@ -1,5 +1,6 @@
 // A stage's way from memory to workgroup memory. Workgroup memory is scarce and holds one stage, so the next STAGES
 // wait in registers, which hides the time that loads take. The kernel supplies `a_place`, `a_put` and their like for B.
+// A place only moves the bits of an index, so that of `thread + turn * THREADS` is the sum of those of its two terms.
 
 struct Stage {
 #for operand in operands
@@ -9,9 +10,9 @@ struct Stage {
 
 #for operand in operands
 #set x = operand.name
-// The batch, row and K at which run number `index` of a stage starts.
-fn {{ x }}_first(work: Work, index: u32, k: u32) -> vec3<u32> {
-    return vec3(work.origin.{{ "xy" if x == "a" else "xz" }}, k) + vec3(0u, {{ x }}_place(index));
+// The batch, row and K at which run number `index` of the stage at K = 0 starts.
+fn {{ x }}_first(work: Work, index: u32) -> vec3<u32> {
+    return vec3(work.origin.{{ "xy" if x == "a" else "xz" }}, 0u) + vec3(0u, {{ x }}_place(index));
 }
 
 #endfor
@@ -20,9 +21,10 @@ fn fetch_stage(work: Work, thread: u32, wanted_k: u32) -> Stage {
     let k = min(wanted_k, (work.k_end - 1u) / BLOCK_K * BLOCK_K);
     return Stage(
 #for operand in operands
+#set x = operand.name
         array(
 #for i in range(operand.runs_per_thread)
-            {{ operand.name }}_fetch({{ operand.name }}_first(work, thread + {{ i }}u * THREADS, k)),
+            {{ x }}_fetch({{ x }}_first(work, thread), vec3(0u, {{ x }}_place({{ i }}u * THREADS) + vec2(0u, k))),
 #endfor
         ),
 #endfor
@@ -43,16 +45,21 @@ fn put_stage(stage: Stage, thread: u32) {
 }
 
 // The main loop. Its caller gives the code that multiplies what is in workgroup memory.
-#macro for_each_stage()
+// With one stage, its body can be `is_one_block` of code, in which the compiler is free to start the loads earlier.
+#macro for_each_stage(is_one_block)
 #for slot in range(STAGES)
     var ahead{{ slot }} = fetch_stage(work, thread, work.k_start + {{ slot }}u * BLOCK_K);
 #endfor
     for (var k = work.k_start; k < work.k_end; k += STAGES * BLOCK_K) {
 #for slot in range(STAGES)
+#if not loop.first
         if k + {{ slot }}u * BLOCK_K >= work.k_end { break; }
+#endif
         put_stage(ahead{{ slot }}, thread);
         workgroupBarrier();
-#if loop.last or not FETCHES_IN_BURSTS
+#if is_one_block
+        ahead0 = fetch_stage(work, thread, k + BLOCK_K);
+#elif loop.last or not FETCHES_IN_BURSTS
         // Without the branch, NVIDIA's compiler moves the loads down to where they are used.
 #set first = 0 if FETCHES_IN_BURSTS else slot
         if k + {{ STAGES + first }}u * BLOCK_K < work.k_end {

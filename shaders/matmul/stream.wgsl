@@ -25,13 +25,13 @@ fn main(
     let work = locate_work(group);
     var sums: array<vec4<Sum>, QUADS>;
 
-    for (var k = work.k_start + thread * WARP_K; k < work.k_end; k += BLOCK_K) {
-        if k + WARP_K <= params.start.k { continue; }
+    let first_k = work.k_start + thread * WARP_K;
+    for (var k = first_k + select(0u, BLOCK_K, first_k + WARP_K <= params.start.k); k < work.k_end; k += BLOCK_K) {
 #for j in range(BLOCK_N)
-        let weights{{ j }} = b_fetch(vec3(work.origin.x, work.origin.z + {{ j }}u, k));
+        let weights{{ j }} = b_fetch(vec3(work.origin.x, work.origin.z + {{ j }}u, k), vec3(0u));
 #endfor
 #for i in range(BLOCK_M)
-        let inputs{{ i }} = a_fetch(vec3(work.origin.x, work.origin.y + {{ i }}u, k));
+        let inputs{{ i }} = a_fetch(vec3(work.origin.x, work.origin.y + {{ i }}u, k), vec3(0u));
 #endfor
         var dots = array<array<Sum, BLOCK_N>, BLOCK_M>();
 #for q in range(WARP_K // 4)

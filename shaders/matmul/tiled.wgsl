@@ -137,7 +137,7 @@ fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let mine = vec2(thread / (2u * THREADS_N) * 2u + thread % 2u, thread / 2u % THREADS_N);
     var sums: array<Patch, {{ ROWS * COLS }}>;
 
-#call for_each_stage()
+#call for_each_stage(false)
 #if SCALES_EACH_STAGE
             var products = array<Products, {{ ROWS * COLS }}>();
 #endif

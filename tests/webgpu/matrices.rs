@@ -19,13 +19,23 @@ fn each_expert_of_a_prepared_stack_keeps_its_own_range() -> Result<()> {
     Ok(())
 }
 
+fn passes_on_matrices(text: &str) -> Result<()> {
+    let device = Device::new(BackendKind::WebGpu)?.pinned("instruction", "coop.8x8.f16")?;
+    let cases = device.check().full(true).matching(text).run(|_| ());
+    assert!(!cases.is_empty() && cases.iter().all(|case| *case.verdict() == Verdict::Passed), "{cases:#?}");
+    Ok(())
+}
+
 #[test]
 #[ignore = "needs cooperative matrices of 8x8"]
 fn a_block_of_zeros_has_no_say_in_its_rows_range() -> Result<()> {
-    let device = Device::new(BackendKind::WebGpu)?.pinned("instruction", "coop.8x8.f16")?;
-    let cases = device.check().full(true).matching("fault/zero-blocks").run(|_| ());
-    assert!(!cases.is_empty() && cases.iter().all(|case| *case.verdict() == Verdict::Passed), "{cases:#?}");
-    Ok(())
+    passes_on_matrices("fault/zero-blocks")
+}
+
+#[test]
+#[ignore = "needs cooperative matrices of 8x8"]
+fn activations_that_are_narrowed_first_keep_each_rows_range() -> Result<()> {
+    passes_on_matrices("fault/narrowed-rows")
 }
 
 #[test]

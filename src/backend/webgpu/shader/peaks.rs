@@ -1,4 +1,4 @@
-//! The shader that finds how large each row of an operand is, before a matmul in f16.
+//! The shaders that come before a matmul in f16: one finds how large each row of an operand is, and one narrows it.
 
 use super::Grid;
 use super::convert::scaling_planes;
@@ -8,19 +8,32 @@ use crate::plan::Operand;
 
 const THREADS: u32 = 256;
 
-pub(super) fn module(Operand { format, transposed, .. }: Operand) -> Module {
+pub(super) fn narrow() -> Module {
+    let mut module = Module::elementwise(8);
+    module
+        .plane("source", Element::Bf16, Access::Read(4))
+        .plane("peak", Element::I32, Access::Read(1))
+        .plane("out", Element::F16, Access::Write(4))
+        .include(&["quads", "boost", "narrow"]);
+    module
+}
+
+pub(super) fn module(operand: Operand) -> Module {
+    let Operand { format, transposed, .. } = operand;
     let (lanes, [block_rows, block_cols]) = (if transposed { 16 } else { 128 }, format.block_extent());
+    let loads_vectors = operand.is_bf16_in_vectors();
     let mut module = Module::new(Grid { tile: [1, THREADS / lanes], tiles_per_workgroup: 1, workgroups_per_tile: 1 });
     module
         .constant("THREADS", THREADS)
         .constant("LANES", lanes)
+        .constant("RUN", if loads_vectors { 8 } else { 1 })
         .constant("TRANSPOSED", transposed)
         .constant("BLOCK_ROWS", block_rows)
         .constant("BLOCK_COLS", block_cols)
         .constant("IS_SCALED", format.scaling.is_some())
         .constant("SHIFT", shift_name(format.shift()))
         .variable("element", format.element.name())
-        .plane("source", format.element, Access::Read(1))
+        .plane("source", format.element, Access::Read(if loads_vectors { 4 } else { 1 }))
         .plane("peak", Element::I32, Access::Write(1))
         .include(&["quads", "rule", "peaks"]);
     for (name, element) in scaling_planes(format).filter(|(name, _)| *name != "tensor_scale") {
