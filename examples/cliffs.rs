@@ -6,6 +6,7 @@
 //! ```
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use tilemul::{Device, Format, Prepared, Result, Tensor, bf16};
 
@@ -36,8 +37,11 @@ fn changes_of_plan(device: &Device, a: &Tensor, weight: &Prepared) -> Result<Vec
 }
 
 fn micros(device: &Device, a: &Tensor, weights: &[Prepared], out: &mut Tensor) -> Result<f64> {
-    let weights = if a.shape().rows() > 1024 { &weights[..weights.len().min(4)] } else { weights };
-    let time = device.time(5, || weights.iter().try_for_each(|weight| device.matmul(a, weight).run_into(out)))?;
+    let weights = if a.shape().rows() > 1024 { &weights[..weights.len().min(2)] } else { weights };
+    let start = Instant::now();
+    let time = device.time(3, || weights.iter().try_for_each(|weight| device.matmul(a, weight).run_into(out)))?;
+    // Without a rest the GPU reaches its power limit, and the next time would depend on this one.
+    std::thread::sleep(2 * start.elapsed());
     Ok(time.as_secs_f64() * 1e6 / weights.len() as f64)
 }
 

@@ -1,6 +1,6 @@
 // The persistent wgmma matmul. One warpgroup fills a ring of stages, and the others multiply them.
 //
-// If SWAPPED, the host has exchanged A and B, and only the output knows. The kernel's "weights" are then the activations.
+// If SWAPPED, the host has exchanged A and B: the kernel's "weights" are the caller's activations.
 
 using Accumulator = Select<BY_WARPS, WarpAccumulator, Select<SCALES == Scales::Accumulator, ScalingAccumulator, PlainAccumulator>>;
 

@@ -42,6 +42,8 @@ var<workgroup> drain: array<vec4<f32>, WARPS * FRAGMENT / 4u>;
 fn drained(first: u32) -> vec4<f32> { return drain[first / 4u]; }
 #endif
 
+fn power_of_two(exponent: vec4<i32>) -> vec4<f32> { return bitcast<vec4<f32>>((exponent + 127) << vec4(23u)); }
+
 // A boost takes a finite scale to 2^15 or more only in a block of zeros, where an infinite one would give NaN.
 fn boosted_scales(scales: vec4<f32>) -> vec4<f16> {
     let past_top = (bitcast<vec4<u32>>(scales) & vec4(~SIGN)) - 0x47000000u;
@@ -71,9 +73,10 @@ fn {{ x }}_offset(place: vec2<u32>) -> u32 {
     return stored.x * {{ X }}_PITCH + stored.y;
 }
 
+// The power of two that brings a row to the top of f16's range.
 fn {{ x }}_boost(batch: u32, row: u32) -> i32 {
 #if operand.is_boosted
-    return boost_for({{ x }}_peak_code(vec3(batch, 0u, row)));
+    return clamp(142 - i32({{ x }}_peak_code(vec3(batch, 0u, row))), -126, 126);
 #else
     return 0;
 #endif

@@ -3,7 +3,7 @@
 
 const ROWS = THREADS / LANES;
 
-var<workgroup> found: array<u32, THREADS>;
+var<workgroup> found: array<atomic<u32>, ROWS>;
 
 fn finite_field(value: f32) -> u32 {
     let field = magnitude(bitcast<u32>(value)) >> 23u;
@@ -51,6 +51,9 @@ fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32) {
     // Neighbouring invocations read neighbouring values.
     let mine = select(vec2(thread / LANES, thread % LANES), vec2(thread % ROWS, thread / ROWS), TRANSPOSED);
     let row = tile.z + mine.x;
+    if thread < ROWS { atomicStore(&found[thread], 0u); }
+    workgroupBarrier();
+
     var highest = 0u;
     let last_run = (params.end.k - 1u) / RUN;
     for (var run = params.start.k / RUN + mine.y; run * RUN < params.end.k; run += 4u * LANES) {
@@ -58,13 +61,13 @@ fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32) {
         highest = max(highest, bound(tile.x, row, min(run + {{ i }}u * LANES, last_run) * RUN));
 #endfor
     }
-    found[mine.y * ROWS + mine.x] = highest;
+    atomicMax(&found[mine.x], highest);
     workgroupBarrier();
 
     if thread < ROWS && has_col(tile.z + thread) {
         let index = peak_index(peak_address(vec3(tile.x, 0u, tile.z + thread)));
-        highest = select(peak_code(vec3(tile.x, 0u, tile.z + thread)), 0u, params.start.k == 0u);
-        for (var lane = 0u; lane < LANES; lane++) { highest = max(highest, found[lane * ROWS + thread]); }
-        peak[index] = highest;
+        var before = 0u;
+        if params.start.k > 0u { before = peak[index]; }
+        peak[index] = max(before, atomicLoad(&found[thread]));
     }
 }

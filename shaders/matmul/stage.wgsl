@@ -45,8 +45,8 @@ fn put_stage(stage: Stage, thread: u32) {
 }
 
 // The main loop. Its caller gives the code that multiplies what is in workgroup memory.
-// With one stage, its body can be `is_one_block` of code, in which the compiler is free to start the loads earlier.
-#macro for_each_stage(is_one_block)
+// `always_fetches` needs one stage. The loop then has no branch, so the compiler may start the loads before the stores.
+#macro for_each_stage(always_fetches)
 #for slot in range(STAGES)
     var ahead{{ slot }} = fetch_stage(work, thread, work.k_start + {{ slot }}u * BLOCK_K);
 #endfor
@@ -57,7 +57,7 @@ fn put_stage(stage: Stage, thread: u32) {
 #endif
         put_stage(ahead{{ slot }}, thread);
         workgroupBarrier();
-#if is_one_block
+#if always_fetches
         ahead0 = fetch_stage(work, thread, k + BLOCK_K);
 #elif loop.last or not FETCHES_IN_BURSTS
         // Without the branch, NVIDIA's compiler moves the loads down to where they are used.

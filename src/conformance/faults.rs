@@ -48,8 +48,13 @@ pub(super) fn add(cases: &mut Cases) {
         inputs.a.amplify(90);
         inputs.b.amplify(-90);
     });
-    let narrowed = pairs("bf16:int4-g128 bf16:bf16").into_iter().map(Product::new).map(narrowed_rows);
-    cases.add(1, narrowed);
+    // Each row has a range of its own, which its last value sets, in a 16-byte vector that K ends inside.
+    add_changed(cases, "row-ranges", "bf16:int4-g128 bf16:bf16", 77, Data::Random, |inputs| {
+        inputs.a.change(Plane::Codes, |element, [_, row, col], code| {
+            let exponent = row as i32 % 7 * 20 - 60 + if col == 76 { 5 } else { 0 };
+            element.encode(element.decode(code) * 2_f32.powi(exponent))
+        });
+    });
     const BLOCKED: &str = "f16:e5m2-g128 f16:e4m3-g128 f16:int4-g128 f16:int8-g32-zp f16:mxfp4 mxfp8-e5m2:mxfp8";
     add_changed(cases, "zero-blocks", BLOCKED, 300, Data::Random, zero_blocks);
     add_changed(cases, "inf-and-nan", "bf16:bf16 f16:f16 f32:f32 bf16:int4-g128", 300, Data::Random, |inputs| {
@@ -200,16 +205,4 @@ async fn chain(device: &Device, rng: &mut Rng) -> Checked {
         }
     }
     compare(Matrix::read(&x).await?.codes(), &expected.into_iter().map(Expected::exactly).collect::<Vec<_>>())
-}
-
-/// With this many rows and columns, WebGPU narrows bf16 activations to f16 in a pass of its own.
-fn narrowed_rows(product: Product) -> Case {
-    Case::new(format!("fault/narrowed-rows/{product}"), async move |device, rng| {
-        let mut inputs = product.inputs(rng, Sizes([2, 1], [131, 1030, 77]), Data::Random);
-        inputs.a.change(Plane::Codes, |element, [batch, row, col], code| match (row, col) {
-            (1, 76) => element.encode(f32::INFINITY),
-            _ => element.encode(element.decode(code) * 2_f32.powi((row % 7 * 20 + batch * 9) as i32 - 60)),
-        });
-        product.check(device, &inputs).await
-    })
 }

@@ -225,7 +225,7 @@ pub(crate) struct Plan {
     pub(crate) split_k: u32,
     /// Blocks walk down this many tiles of M before they move along N, to share what is in L2.
     pub(crate) tile_order: u32,
-    /// The blocks, side by side along N, that share each load of A.
+    /// The blocks, side by side along N, that share each load of A. With the operands swapped, along M and of B.
     pub(crate) cluster: u32,
 }
 

@@ -34,8 +34,8 @@ fn a_block_of_zeros_has_no_say_in_its_rows_range() -> Result<()> {
 
 #[test]
 #[ignore = "needs cooperative matrices of 8x8"]
-fn activations_that_are_narrowed_first_keep_each_rows_range() -> Result<()> {
-    passes_on_matrices("fault/narrowed-rows")
+fn each_row_of_activations_keeps_its_own_range() -> Result<()> {
+    passes_on_matrices("fault/row-ranges")
 }
 
 #[test]

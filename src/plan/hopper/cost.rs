@@ -1,6 +1,6 @@
 //! How long a persistent plan takes. The figures are fitted to an H200.
 
-use super::{Layout, Schedule, swap};
+use super::{Layout, Schedule, side};
 use crate::format::Shape;
 use crate::plan::mma::NvidiaGpu;
 use crate::plan::{Plan, Problem, Scales};
@@ -31,7 +31,7 @@ fn instruction_clocks(layout: &Layout) -> f64 {
             (if warp.n == 32 { 17.0 } else { 19.0 }) + 0.87 * width + scaling
         }
         Scales::Accumulator => {
-            let is_light = !layout.is_prepared() && !swap::scales_each_row(layout.staged_a);
+            let is_light = !layout.is_prepared() && !side::scales_each_row(layout.staged_a);
             (28.0 + 0.42 * width) * (1.0 + if is_light { 0.9 } else { 2.2 } * groups_per_instruction)
         }
         _ if is_decoded => 28.0 + 0.42 * width,

@@ -1,6 +1,6 @@
 //! What a persistent plan takes of a multiprocessor, and the rules that its kernel needs it to keep.
 
-use super::{WIDTHS, path, swap};
+use super::{Side, WIDTHS, path};
 use crate::format::{Element, Format, Shift, WHOLE_AXIS};
 use crate::plan::mma::{NvidiaGpu, gcd, require};
 use crate::plan::{Operand, Order, Plan, Scales, Signature, Store, Tile};
@@ -36,13 +36,12 @@ struct Table {
 
 impl Layout {
     pub fn new(signature: &Signature, plan: &Plan) -> Self {
-        let is_swapped = swap::is_swapped(plan);
-        let (signature, plan) =
-            if is_swapped { (swap::signature(signature), &swap::plan(plan)) } else { (*signature, plan) };
+        let side = Side::of(plan);
+        let (is_swapped, signature, plan) = (side == Side::Swapped, side.signature(*signature), side.plan(*plan));
         let widens_a = path::widens(signature.a, plan.instruction);
         let staged_a = if widens_a { Operand::new(Format::BF16) } else { signature.a };
         let slices = plan.block.k / plan.warp.k;
-        let plan = Plan { block: Tile { k: plan.warp.k, ..plan.block }, stages: plan.stages * slices, ..*plan };
+        let plan = Plan { block: Tile { k: plan.warp.k, ..plan.block }, stages: plan.stages * slices, ..plan };
         Self { is_swapped, signature, plan, slices, staged_a, widens_a }
     }
 
@@ -143,7 +142,8 @@ impl Layout {
         const BARRIERS_AND_PADDING: u32 = 64;
         let tables: u32 = self.tables().map(|table| (4 * table.entries).next_multiple_of(16)).sum();
         // Swapped, each piece may have its own copy, with both operands' scales in it.
-        let copies = if self.is_swapped { self.plan.block.m / self.piece_m() } else { 1 };
+        let merges = self.is_swapped && self.staged_a.block_extent()[1] != WHOLE_AXIS;
+        let copies = if merges { self.plan.block.m / self.piece_m() } else { 1 };
         let stage = self.tile_bytes() + copies * tables + BARRIERS_AND_PADDING;
         let slice_sums = (self.slices - 1) * self.plan.block.m * self.plan.block.n * 4;
         (self.plan.stages.min(64) * stage + self.consumers() * self.staging_bytes() + slice_sums).next_multiple_of(1024)
@@ -199,9 +199,14 @@ impl Layout {
     }
 
     /// Why the tiles don't fit the instruction, if they don't. Nothing else here is meaningful until they do.
-    pub(super) fn check_tiles(signature: &Signature, plan: &Plan) -> Result<(), String> {
-        let Plan { block, warp, cluster, instruction, .. } = *plan;
+    pub(super) fn check_tiles(signature: &Signature, plan: &Plan, side: Side) -> Result<(), String> {
+        let Plan { block, warp, cluster, instruction, .. } = side.plan(*plan);
         let Self { staged_a, signature: Signature { b, .. }, .. } = Self::new(signature, plan);
+        // A line of the output is then up to 64 of B's rows.
+        let fits_swapped = || block.m.is_multiple_of(64) && WIDTHS.contains(&block.m) && warp.m == block.m;
+        require(side == Side::Usual || fits_swapped(), || {
+            "swapped, a warp has all of its block's N, which is 64, 128, 192 or 256".into()
+        })?;
         require(WIDTHS.contains(&block.m), || format!("a block's M is one of {WIDTHS:?}"))?;
         require(block.m <= WIDEST_BY_WARPS || !path::is_by_warps(instruction), || {
             format!("mma.sync serves up to {WIDEST_BY_WARPS} rows of M here")

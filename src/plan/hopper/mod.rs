@@ -4,17 +4,20 @@ mod cost;
 mod layout;
 mod path;
 mod schedule;
-mod swap;
+mod side;
 
 pub(crate) use layout::Layout;
 pub(super) use path::prepared_order;
 pub(crate) use schedule::Schedule;
+use side::Side;
 
 use super::mma::NvidiaGpu;
 use super::{Candidate, Family, Instruction, Pins, Plan, Problem, Scales, Scheduler, Signature, Store, Tile};
 
 /// The widths of the instruction that are compiled. They are close enough that one more row never costs much.
 const WIDTHS: [u32; 10] = [8, 16, 32, 48, 64, 96, 128, 160, 192, 256];
+/// The rows of B and of A in a block, where the two have changed places.
+const SWAPPED_TILES: [[u32; 2]; 3] = [[64, 128], [128, 128], [256, 128]];
 const SPLITS: [u32; 8] = [1, 2, 3, 4, 6, 8, 16, 32];
 /// Long stages spend less time on barriers, but a ring needs four of them.
 const MOST_STAGE_BYTES: u32 = 48 << 10;
@@ -49,7 +52,7 @@ fn plan_at(problem: &Problem, pins: &Pins, (instruction, scales): (Instruction, 
     let warp_k = if block.k >= slices * line_k { block.k / slices } else { block.k };
     let warp = pins.warp.unwrap_or(Tile { m: block.m, n: if block.n == 256 { 32 } else { 16 }, k: warp_k });
     // Sharing loads saves power, which is what limits a long matmul.
-    let is_long = block.m == 256 && problem.m >= 2048;
+    let is_long = block.m == 256 && problem.m >= 2048 && problem.n > block.n as usize;
     Plan {
         a_k1: if signature.a.transposed { 1 } else { line_k },
         b_k1: if signature.b.transposed { 1 } else { line_k },
@@ -62,8 +65,8 @@ fn plan_at(problem: &Problem, pins: &Pins, (instruction, scales): (Instruction, 
 }
 
 /// `plan` with as deep a ring as fits, and whether it can then run.
-fn with_ring(gpu: &NvidiaGpu, signature: &Signature, pins: &Pins, mut plan: Plan) -> Candidate {
-    let verdict = Layout::check_tiles(signature, &plan).and_then(|()| {
+fn with_ring(gpu: &NvidiaGpu, signature: &Signature, pins: &Pins, side: Side, mut plan: Plan) -> Candidate {
+    let verdict = Layout::check_tiles(signature, &plan, side).and_then(|()| {
         let fits = |&stages: &u32| Layout::new(signature, &Plan { stages, ..plan }).shared_bytes() <= gpu.shared_bytes;
         let deepest = (1..=MOST_STAGES * plan.warp.k / plan.block.k).rev().find(fits);
         plan.stages = pins.stages.or(deepest).unwrap_or(1);
@@ -77,51 +80,55 @@ fn longest_stage(
     gpu: &NvidiaGpu,
     problem: &Problem,
     pins: &Pins,
+    side: Side,
     path: (Instruction, Scales),
     [m, n]: [u32; 2],
 ) -> Candidate {
     let signature = &problem.signature;
-    let at = |k: u32| with_ring(gpu, signature, pins, plan_at(problem, pins, path, Tile { m, n, k }));
+    let (seen, seen_pins) = (side.problem(problem), side.pins(pins));
+    let at =
+        |k: u32| with_ring(gpu, signature, pins, side, side.plan(plan_at(&seen, &seen_pins, path, Tile { m, n, k })));
     let line_k = 1024 / path.0.operand().0.bits();
     let longer = [512, 256, 128].into_iter().filter(|&k| k > line_k && (k == 128 || 4 * k as usize <= problem.k));
     let suits = |candidate: &Candidate| {
-        candidate.verdict.is_ok() && Layout::new(signature, &candidate.plan).tile_bytes() <= MOST_STAGE_BYTES
+        // A `wgmma` that keeps its own sums holds two stages, so only a third can be on its way.
+        let holds_one = path::is_by_warps(path.0) || path.1 == Scales::Accumulator;
+        let loads_ahead = holds_one || candidate.plan.stages >= 3;
+        candidate.verdict.is_ok()
+            && loads_ahead
+            && Layout::new(signature, &candidate.plan).tile_bytes() <= MOST_STAGE_BYTES
     };
     longer.map(at).find(suits).unwrap_or_else(|| at(line_k))
 }
 
 pub(super) fn candidates(gpu: &NvidiaGpu, problem: &Problem, pins: &Pins) -> Vec<Candidate> {
-    let tiles = WIDTHS.iter().flat_map(|&m| heights(m).iter().map(move |&n| [m, n])).collect();
-    let mut candidates = candidates_among(gpu, problem, pins, path::paths(gpu, problem), tiles);
-    candidates.extend(swap::candidates(gpu, problem, pins));
-    candidates
+    Side::worth_trying(problem, pins).flat_map(|side| candidates_on(gpu, problem, pins, side)).collect()
 }
 
-/// Each of `paths` with each of `tiles`, or with the one that is pinned.
-fn candidates_among(
-    gpu: &NvidiaGpu,
-    problem: &Problem,
-    pins: &Pins,
-    paths: Vec<(Instruction, Scales)>,
-    tiles: Vec<[u32; 2]>,
-) -> Vec<Candidate> {
-    let tiles = match (pins.block, pins.warp) {
+fn candidates_on(gpu: &NvidiaGpu, problem: &Problem, pins: &Pins, side: Side) -> Vec<Candidate> {
+    let Pins { block, warp, .. } = side.pins(pins);
+    let tiles: Vec<[u32; 2]> = match (block, warp) {
         (Some(block), _) => vec![[block.m, block.n]],
         (None, Some(warp)) => vec![[warp.m, 8 * warp.n]],
-        (None, None) => tiles,
+        (None, None) if side == Side::Swapped => SWAPPED_TILES.into(),
+        (None, None) => WIDTHS.iter().flat_map(|&m| heights(m).iter().map(move |&n| [m, n])).collect(),
     };
     let splits = pins.split_k.as_ref().map_or(&SPLITS[..], std::slice::from_ref);
+    let mut paths = path::paths(gpu, &side.problem(problem));
+    // Only the 8-bit instructions are sure to read both operands where TMA leaves them.
+    paths.retain(|(instruction, _)| side == Side::Usual || instruction.operand().0.bits() == 8);
     let mut candidates = Vec::new();
     for path in paths {
         for &tile in &tiles {
-            let Candidate { plan, verdict } = longest_stage(gpu, problem, pins, path, tile);
+            let Candidate { plan, verdict } = longest_stage(gpu, problem, pins, side, path, tile);
             let mut plans: Vec<Plan> = splits.iter().map(|&split_k| Plan { split_k, ..plan }).collect();
             if verdict.is_err() {
                 candidates.push(Candidate { plan: plans[0], verdict });
                 continue;
             }
-            plans.dedup_by_key(|plan| Schedule::new(gpu, plan, problem.extents()));
-            let micros = |plan: &Plan| cost::micros(gpu, problem, &Layout::new(&problem.signature, plan));
+            let seen = side.problem(problem);
+            plans.dedup_by_key(|plan| Schedule::new(gpu, &side.plan(*plan), seen.extents()));
+            let micros = |plan: &Plan| cost::micros(gpu, &seen, &Layout::new(&problem.signature, plan));
             candidates.extend(plans.into_iter().map(|plan| Candidate { verdict: Ok(micros(&plan)), plan }));
         }
     }

@@ -1,6 +1,6 @@
 //! Which pairs `wgmma` and TMA can take.
 
-use super::swap;
+use super::side;
 use crate::format::{Element, Format, Shift};
 use crate::plan::mma::{NvidiaGpu, decodes_exactly, scale_places};
 use crate::plan::{Instruction, Operand, Order, Problem, Scales, Signature};
@@ -67,7 +67,7 @@ pub(in crate::plan) fn prepared_order(gpu: &NvidiaGpu, weight: Operand, activati
         // Scaling the sums this often takes longer than multiplying in bf16.
         () if group < 64 => Some(Order::Fragments { bits: 16 }),
         // With few scales to read, shared memory has the bandwidth to feed both operands, and either can be the wide one.
-        () if is_in_place && activations.element.is_fp8() && !swap::scales_each_row(weight) => Some(Order::Stored),
+        () if is_in_place && activations.element.is_fp8() && !side::scales_each_row(weight) => Some(Order::Stored),
         () => None,
     }
 }

@@ -1,7 +1,7 @@
 //! A rough model of a plan's time. It has only to rank the plans for one problem.
 
 use super::{Adapter, Class, is_boosted, longest_k, staging_registers, threads, workgroup_bytes};
-use crate::plan::{Family, Instruction, Operand, Order, Plan, Problem, Scheduler};
+use crate::plan::{Family, Instruction, Operand, Order, Plan, Problem, Scales, Scheduler};
 
 /// What one core does in a microsecond.
 const INSTRUCTIONS: f64 = 200_000.0;
@@ -50,8 +50,10 @@ fn effort(adapter: &Adapter, Problem { signature, .. }: &Problem, plan: &Plan) -
     let per_k = sums * (multiplying + reading / warp_m + reading / warp_n) + writing * staging;
     let held =
         sums / threads * if plan.instruction == Instruction::PackedDot && !signature.is_exact() { 2.0 } else { 1.0 };
-    // A deep queue of wide loads crowds out the operands.
-    let per_k = if plan.stages > 1 && fetched > 48.0 { 1.25 * per_k } else { per_k };
+    // A deep queue of wide loads crowds out the operands, and sooner if many sums and the scales need registers too.
+    let scales_in_f16 = plan.instruction.is_cooperative() && plan.scales == Scales::Operand;
+    let is_crowded = fetched > 48.0 || (scales_in_f16 && held + fetched > 104.0);
+    let per_k = if plan.stages > 1 && is_crowded { 1.25 * per_k } else { per_k };
     let working = if plan.instruction.is_cooperative() { 72.0 } else { 56.0 };
     Effort { per_k, finishing: 30.0 * sums, registers: working + held + fetched }
 }
@@ -66,6 +68,8 @@ fn idling(plan: &Plan, residents: f64, step: f64) -> f64 {
     // The steps that pass while a load is in flight.
     let covering = match (ahead, plan.scheduler) {
         (0, _) => 1.0 - 1.0 / residents,
+        // These loads start before the stores to workgroup memory.
+        (1, _) if plan.instruction.is_cooperative() => 1.3,
         (_, Scheduler::Interwave) => 1.0,
         (_, Scheduler::Intrawave) => ahead.into(),
     };

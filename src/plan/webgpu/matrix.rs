@@ -1,7 +1,7 @@
 //! Plans for shaders/matmul/matrix.wgsl.
 
 use super::{Adapter, Class, Refusal, is_scaled, require, tile};
-use crate::format::{Element, Format, Shape, Shift};
+use crate::format::{Element, Shift};
 use crate::plan::{Family, Instruction, Operand, Pins, Plan, Scales, Signature, Store, Tile};
 
 /// A workgroup's tile, and a subgroup's rows and columns.
@@ -24,9 +24,6 @@ const SOFTWARE_TILES: [(Tile, [u32; 2]); 2] = [(tile(16, 32, 16), [16, 16]), (ti
 
 /// The values that pad each line in workgroup memory.
 const PADDING: u32 = 8;
-
-/// The most values of A that are narrowed to f16 ahead of a matmul: 256 MiB of workspace.
-const MOST_NARROWED: u64 = 1 << 27;
 
 /// Products of int8 sum exactly in f32 over this much K.
 pub(super) const EXACT_K: u64 = 1 << 10;
@@ -86,19 +83,6 @@ pub(super) fn may_exceed_f16(operand: Operand) -> bool {
 /// Whether each row of `operand` is brought into f16's range by a power of two, which its peak gives.
 pub(crate) fn is_boosted(plan: &Plan, operand: Operand) -> bool {
     plan.instruction.is_cooperative() && may_exceed_f16(operand)
-}
-
-/// Whether a pass before the matmul boosts A into a workspace of f16. That pays once eight tiles of N share it.
-pub(crate) fn narrows_first(plan: &Plan, a: Operand, shape: Shape, n: usize) -> bool {
-    let is_worth_a_pass = shape.rows >= 128 && n >= 8 * plan.block.n as usize;
-    is_boosted(plan, a) && a.is_bf16_in_vectors() && is_worth_a_pass && (1..=MOST_NARROWED).contains(&shape.count())
-}
-
-impl Operand {
-    /// Its rows are plain bf16, in aligned vectors of 16 bytes.
-    pub(crate) fn is_bf16_in_vectors(self) -> bool {
-        self.format == Format::BF16 && !self.transposed && self.alignment == 16
-    }
 }
 
 impl Instruction {

@@ -9,7 +9,7 @@ mod tiled;
 use std::collections::HashSet;
 
 pub(crate) use adapter::{Adapter, Class, Matrices};
-pub(crate) use matrix::{is_boosted, narrows_first};
+pub(crate) use matrix::is_boosted;
 
 use super::{Candidate, Family, Instruction, Operand, Order, Pins, Plan, Problem, Scheduler, Signature, Tile};
 

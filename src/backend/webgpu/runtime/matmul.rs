@@ -1,4 +1,4 @@
-//! The passes of a matmul: bringing its rows into range if it is done in f16, multiplying, and adding up partial sums.
+//! The passes of a matmul: finding the rows' peaks if it is done in f16, multiplying, and adding up partial sums.
 
 use super::super::shader::{Product, Shader};
 use super::dispatch::{self, Axis, Binding, Piece};
@@ -8,7 +8,7 @@ use super::tasks::{MATRIX, Names, SOURCE, bindings, planes};
 use crate::Result;
 use crate::backend::{MatmulTask, PlaneView, View};
 use crate::format::{Element, Shape};
-use crate::plan::webgpu::{is_boosted, longest_k, narrows_first};
+use crate::plan::webgpu::{is_boosted, longest_k};
 use crate::plan::{Operand, Order};
 
 const A: Names = ["a", "a_scale", "a_shift", "a_tensor_scale"];
@@ -31,26 +31,17 @@ fn kept_peaks(view: &View) -> Result<Option<PlaneView>> {
 impl WebGpuStream {
     pub fn matmul(&self, mut product: Product, task: &MatmulTask) -> Result<()> {
         let MatmulTask { a, b, out, alpha, bias, addend } = *task;
-        let [for_partial, for_a, for_b, for_narrowed] = self.workspaces();
+        let [for_partial, for_a, for_b] = self.workspaces();
         let peaks_of = |view: &View, workspace: &Workspace| match kept_peaks(view)? {
             _ if !is_boosted(&product.plan, view.operand()) => Ok((None, false)),
             Some(kept) => Ok((Some(kept), false)),
             None => workspace.plane(self, peaks_shape(view)).map(|room| (Some(room), true)),
         };
         let ((a_peak, searches_a), (b_peak, searches_b)) = (peaks_of(a, for_a)?, peaks_of(b, for_b)?);
-        let mut earlier = Vec::new();
+        let mut searches = Vec::new();
         for (view, peak) in [(a, a_peak.as_ref().filter(|_| searches_a)), (b, b_peak.as_ref().filter(|_| searches_b))] {
-            earlier.extend(peak.map(|peak| self.find_peaks(view, peak)).transpose()?);
+            searches.extend(peak.map(|peak| self.find_peaks(view, peak)).transpose()?);
         }
-
-        let narrowed = narrows_first(&product.plan, a.operand(), a.shape, out.shape.cols)
-            .then(|| for_narrowed.halves(self, a.shape).map(|room| View::of_codes(&room)))
-            .transpose()?;
-        if let (Some(narrowed), Some(peak)) = (&narrowed, &a_peak) {
-            earlier.push(self.narrow(&a.codes, peak, &narrowed.codes)?);
-            product = product.with_narrowed_a();
-        }
-        let a = narrowed.as_ref().unwrap_or(a);
 
         let [a_codes, a_scale, a_shift, a_tensor_scale] = planes(A, a, [Axis::ROW, Axis::K]);
         let [b_codes, b_scale, b_shift, b_tensor_scale] = planes(B, b, [Axis::COL, Axis::K]);
@@ -74,7 +65,7 @@ impl WebGpuStream {
             let pieces = cut(&bindings)?;
             if pieces.iter().all(|piece| piece.k() == whole.k()) {
                 let multiplying = Pass { pipeline: pipeline(product, &pieces)?, pieces, bindings };
-                return self.record(earlier.iter().chain([&multiplying]), &arguments);
+                return self.record(searches.iter().chain([&multiplying]), &arguments);
             }
         }
 
@@ -85,20 +76,18 @@ impl WebGpuStream {
             (bindings(operands.into_iter().chain(partial))?, bindings(epilogue.into_iter().chain(partial))?);
         let pieces = cut(&first)?;
         let multiplying = Pass { pipeline: pipeline(product, &pieces)?, pieces, bindings: first };
-        let adding = self.pass(&Shader::Reduction(product.reduction()), out.shape, second)?;
-        self.record(earlier.iter().chain([&multiplying, &adding]), &arguments)
+        let adding = Pass {
+            pipeline: self.gpu.pipeline(&Shader::Reduction(product.reduction()))?,
+            pieces: dispatch::pieces(&self.gpu, Piece::whole(out.shape, 0), &second, 0)?,
+            bindings: second,
+        };
+        self.record(searches.iter().chain([&multiplying, &adding]), &arguments)
     }
 
     /// Finds the peaks of a weight that never changes, so that no matmul has to.
     pub fn keep_peaks(&self, weight: &View) -> Result<()> {
         let room = PlaneView::allocate(self, Element::I32, peaks_shape(weight))?;
         self.record([&self.find_peaks(weight, Allocation::of(&weight.codes)?.peaks.get_or_init(|| room))?], &[])
-    }
-
-    fn narrow<'a>(&self, source: &'a PlaneView, peak: &'a PlaneView, out: &'a PlaneView) -> Result<Pass<'a>> {
-        let peak = ("peak", Some(peak), [Axis::FIXED, Axis::ROW]);
-        let bindings = bindings([("source", Some(source), MATRIX), peak, ("out", Some(out), MATRIX)])?;
-        self.pass(&Shader::Narrow, source.shape, bindings)
     }
 
     /// The pass that fills `peak` with a bound on each row of `view`, as one row for each matrix.

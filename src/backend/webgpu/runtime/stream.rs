@@ -22,7 +22,7 @@ pub(super) struct WebGpuStream {
     pub gpu: Arc<Gpu>,
     pub queue: Arc<Mutex<Queue>>,
     /// For open and for held work, which may run in the middle of the other.
-    workspaces: Arc<[[Workspace; 4]; 2]>,
+    workspaces: Arc<[[Workspace; 3]; 2]>,
 }
 
 /// One shader over a whole job.
@@ -50,11 +50,6 @@ impl Workspace {
         self.grouped_rows(stream, shape, 1)
     }
 
-    pub fn halves(&self, stream: &WebGpuStream, shape: Shape) -> Result<PlaneView> {
-        let words = self.plane(stream, Shape { cols: shape.cols.div_ceil(2), ..shape })?;
-        Ok(PlaneView { element: Element::F16, shape, ..words })
-    }
-
     /// A plane with `group` rows for each one of `shape`. One binding can hold a whole group.
     pub fn grouped_rows(&self, stream: &WebGpuStream, shape: Shape, group: usize) -> Result<PlaneView> {
         let element = Element::F32;
@@ -80,7 +75,7 @@ impl WebGpuStream {
     }
 
     /// Every call shares these, so it records all its passes in one go.
-    pub fn workspaces(&self) -> &[Workspace; 4] {
+    pub fn workspaces(&self) -> &[Workspace; 3] {
         &self.workspaces[usize::from(self.is_held())]
     }
 
@@ -100,12 +95,8 @@ impl WebGpuStream {
 
     /// Records `shader` over every row and column of `shape`.
     pub fn run(&self, shader: &Shader, shape: Shape, bindings: &[Binding], arguments: &[u32]) -> Result<()> {
-        self.record([&self.pass(shader, shape, bindings.to_vec())?], arguments)
-    }
-
-    pub fn pass<'a>(&self, shader: &Shader, shape: Shape, bindings: Vec<Binding<'a>>) -> Result<Pass<'a>> {
-        let pieces = dispatch::pieces(&self.gpu, Piece::whole(shape, 0), &bindings, 0)?;
-        Ok(Pass { pipeline: self.gpu.pipeline(shader)?, pieces, bindings })
+        let pieces = dispatch::pieces(&self.gpu, Piece::whole(shape, 0), bindings, 0)?;
+        self.record([&Pass { pipeline: self.gpu.pipeline(shader)?, pieces, bindings: bindings.to_vec() }], arguments)
     }
 
     /// Records `passes`, with no other thread's between them.

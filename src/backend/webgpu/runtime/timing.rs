@@ -11,13 +11,18 @@ use crate::backend::{Recorder, Stream};
 use crate::cache::lock;
 use crate::error::ensure;
 
+/// Far from the two seconds that a watchdog allows.
+const LONGEST_SUBMISSION: Duration = Duration::from_millis(200);
+
 impl WebGpuStream {
     pub async fn time_calls(&self, samples: usize, record: &dyn Recorder) -> Result<Vec<Duration>> {
         self.synchronize().await?;
         let (batch, recorded) = self.hold(record)?;
         recorded?;
 
-        let is_brief = batch.work <= self.gpu.adapter.class.longest_work();
+        // The bound on work is for a slow device. A quick one shows, in several submissions, that one would do.
+        let is_brief = batch.work <= self.gpu.adapter.class.longest_work()
+            || self.time_on_host(record).await? <= LONGEST_SUBMISSION;
         let has_clock =
             self.gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) && !batch.dispatches.is_empty();
         let mut times = Vec::with_capacity(samples);

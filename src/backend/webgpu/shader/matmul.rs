@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Grid;
 use super::convert::scaling_planes;
 use super::module::{Access, Module, shift_name};
-use crate::format::{Element, Format};
+use crate::format::Element;
 use crate::plan::webgpu::{Adapter, is_boosted, run_length, threads};
 use crate::plan::{Epilogue, Family, Instruction, Operand, Order, Plan, Scales, Scheduler, Signature};
 
@@ -24,8 +24,6 @@ pub(in super::super) struct Product {
     pub out_is_aligned: bool,
     /// The range of K may start or end inside a step.
     pub ragged_k: bool,
-    /// An earlier pass has boosted A into f16, which the epilogue still has to undo.
-    pub a_is_narrowed: bool,
 }
 
 /// The pass that adds up partial sums and applies the epilogue.
@@ -53,19 +51,7 @@ impl Product {
         let planes = |operand: Operand| operand.format.planes().count() + usize::from(is_boosted(&plan, operand));
         let bindings = planes(a) + planes(b) + epilogue.bias.iter().chain(&epilogue.addend).count() + 1;
         let is_partial = plan.split_k > 1 || bindings > MOST_BINDINGS;
-        Self {
-            signature,
-            plan,
-            threads: threads(adapter, &plan),
-            is_partial,
-            out_is_aligned: true,
-            ragged_k: false,
-            a_is_narrowed: false,
-        }
-    }
-
-    pub fn with_narrowed_a(self) -> Self {
-        Self { signature: Signature { a: Operand::new(Format::F16), ..self.signature }, a_is_narrowed: true, ..self }
+        Self { signature, plan, threads: threads(adapter, &plan), is_partial, out_is_aligned: true, ragged_k: false }
     }
 
     /// The pass that follows a partial product.
@@ -126,7 +112,7 @@ impl Product {
             _ if is_matrix => module
                 .variable("extensions", ["f16", "wgpu_cooperative_matrix"])
                 .constant("K1", plan.a_k1)
-                .include(&["halves", "boost", "stage", "matrix"]),
+                .include(&["halves", "stage", "matrix"]),
             _ => module.include(&["stage", "tiled"]),
         };
         module
@@ -142,8 +128,7 @@ impl Product {
         for (plane, element) in scaling_planes(format).filter(|(plane, _)| *plane != "tensor_scale") {
             module.plane(&format!("{name}_{plane}"), element, Access::Read(1));
         }
-        let has_peaks = is_boosted(&self.plan, operand) || (name == "a" && self.a_is_narrowed);
-        if has_peaks {
+        if is_boosted(&self.plan, operand) {
             module.plane(&format!("{name}_peak"), Element::I32, Access::Read(1));
         }
         let constants = [
@@ -166,7 +151,7 @@ impl Product {
             "transposed": transposed,
             "is_scaled": format.scaling.is_some(),
             "shift": shift_name(format.shift()),
-            "is_boosted": has_peaks,
+            "is_boosted": is_boosted(&self.plan, operand),
             "run": run,
             "run_is_in_one_block": block_cols.is_multiple_of(run),
             "runs": runs,

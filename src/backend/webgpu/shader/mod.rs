@@ -23,8 +23,6 @@ pub(super) enum Shader {
     Product(Product),
     Reduction(Reduction),
     Peaks(Operand),
-    /// Turns bf16 rows that are whole 16-byte vectors into boosted f16.
-    Narrow,
     Conversion(Conversion),
     Cast(CastPass),
     Gather(crate::Element),
@@ -64,7 +62,6 @@ impl Shader {
             Self::Product(product) => product.module(),
             Self::Reduction(reduction) => reduction.module(),
             Self::Peaks(operand) => peaks::module(*operand),
-            Self::Narrow => peaks::narrow(),
             Self::Conversion(conversion) => conversion.module(),
             Self::Cast(pass) => pass.module(),
             Self::Gather(element) => convert::gather(*element),

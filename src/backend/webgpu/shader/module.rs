@@ -27,7 +27,7 @@ const FILES: &[(&str, &str)] = files! {
     "codecs": ["soft_float", "element", "quads", "halves", "rule"],
     "common": ["header", "launch", "planes", "store", "elementwise"],
     "convert": ["copy", "gather", "blocks", "dequantize", "each_code", "ranges", "scales", "codes"],
-    "matmul": ["operand", "work", "epilogue", "reduce", "stage", "tiled", "stream", "matrix", "peaks", "boost", "narrow"],
+    "matmul": ["operand", "work", "epilogue", "reduce", "stage", "tiled", "stream", "matrix", "peaks"],
 };
 
 /// A line that starts with `#` is a template statement.

@@ -1,27 +1,16 @@
-//! The shaders that come before a matmul in f16: one finds how large each row of an operand is, and one narrows it.
+//! The shader that finds how large each row of an operand is, before a matmul in f16.
 
 use super::Grid;
 use super::convert::scaling_planes;
 use super::module::{Access, Module, shift_name};
-use crate::format::Element;
+use crate::format::{Element, Format};
 use crate::plan::Operand;
 
 const THREADS: u32 = 256;
 
-pub(super) fn narrow() -> Module {
-    let mut module = Module::elementwise(8);
-    module
-        .plane("source", Element::Bf16, Access::Read(4))
-        .plane("peak", Element::I32, Access::Read(1))
-        .plane("out", Element::F16, Access::Write(4))
-        .include(&["quads", "boost", "narrow"]);
-    module
-}
-
-pub(super) fn module(operand: Operand) -> Module {
-    let Operand { format, transposed, .. } = operand;
+pub(super) fn module(Operand { format, transposed, alignment, .. }: Operand) -> Module {
     let (lanes, [block_rows, block_cols]) = (if transposed { 16 } else { 128 }, format.block_extent());
-    let loads_vectors = operand.is_bf16_in_vectors();
+    let loads_vectors = format == Format::BF16 && !transposed && alignment == 16;
     let mut module = Module::new(Grid { tile: [1, THREADS / lanes], tiles_per_workgroup: 1, workgroups_per_tile: 1 });
     module
         .constant("THREADS", THREADS)

@@ -104,7 +104,7 @@ fn matmuls_on_cooperative_matrices_translate() {
 
 #[test]
 fn conversions_and_copies_need_only_core_wgsl() {
-    let mut shaders = vec![Shader::CopyVectors, Shader::Narrow, Shader::Peaks(Operand::new(Format::BF16))];
+    let mut shaders = vec![Shader::CopyVectors, Shader::Peaks(Operand::new(Format::BF16))];
     shaders.extend([false, true].map(|is_aligned| Shader::CopyBytes { is_aligned }));
     for format in formats() {
         let steps =
