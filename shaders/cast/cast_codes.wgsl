@@ -35,36 +35,47 @@ fn pack_bytes(codes: Quad) -> u32 {
     return bytes.x | bytes.y | bytes.z | bytes.w;
 }
 
-#if ENCODING == "Mx"
+#if ENCODING != "Plain"
+// `quick_codes` takes most scales. The others have this mark.
+const UNUSUAL = SIGN;
+
+#if CODE != "INT8"
 // Adding a rounder, whose last place is one step of the code, makes the f32 adder do the rounding.
 // Its low bits count the codes below the binade that it is for.
 const ROUNDER_LIFT = 23u - CODE.mantissa_bits;
 
 fn rounders(exponents: Quad) -> Quad { return exponents * ((1u << 23u) + (1u << CODE.mantissa_bits)) + (ROUNDER_LIFT << 23u); }
 
-// That needs a scale under which subnormals round to 0, and no rounder overflows. Others carry a mark beside their code.
+// That needs a power of two under which subnormals round to 0, and no rounder overflows.
 const EMAX = (CODE.max >> 23u) - 127u;
 const EMIN = (1u << (6u - CODE.mantissa_bits)) - 2u;
 const LEAST_USUAL_SCALE = EMIN + CODE.mantissa_bits + 2u;
 const MOST_USUAL_SCALE = 253u - ROUNDER_LIFT - EMAX;
-const UNUSUAL = SIGN;
 
+// The codes of `sizes` over the powers of two `scales`, with the signs of `inputs`.
+fn rounded_codes(sizes: Quad, scales: Quad, inputs: Quad, may_clip: bool) -> u32 {
+    let least = rounders(max(scales, Quad(LEAST_USUAL_SCALE)) - EMIN);
+    let rounder = max(rounders(sizes >> Quad(23u)), least);
+    let clipped = min(sizes, (scales << Quad(23u)) + (CODE.max - ONE));
+    let sums = bits(floats(select(sizes, clipped, may_clip)) + floats(rounder));
+    let pairs = (sums.xy + (sums.zw << vec2(16u))) - (least.xy + (least.zw << vec2(16u)));
+    let sign_bits = signs(inputs << Quad(KEY_SHIFT)) >> Quad(24u, 16u, 8u, 0u);
+    return (pairs.x & 0x007F007Fu) | ((pairs.y << 8u) & 0x7F007F00u) | sign_bits.x | sign_bits.y | sign_bits.z | sign_bits.w;
+}
+#endif
+#endif
+
+#if ENCODING == "Mx"
+// The mark lies beside the scale's code.
 fn scale_for(peak: u32) -> u32 {
     let code = mx_scale_code(CODE, peak, ROUND_UP);
     return code | select(0u, UNUSUAL, (peak != 0u) & (code - LEAST_USUAL_SCALE > MOST_USUAL_SCALE - LEAST_USUAL_SCALE));
 }
 
+fn marks_of(scales: Quad) -> Quad { return scales; }
+
 // The codes of four finite inputs, under usual scales.
-fn quick_codes(inputs: Quad, scales: Quad) -> u32 {
-    let sizes = finite_sizes(inputs);
-    let least = rounders(max(scales, Quad(LEAST_USUAL_SCALE)) - EMIN);
-    let rounder = max(rounders(sizes >> Quad(23u)), least);
-    let clipped = min(sizes, (scales << Quad(23u)) + (CODE.max - ONE));
-    let sums = bits(floats(select(clipped, sizes, ROUND_UP)) + floats(rounder));
-    let pairs = (sums.xy + (sums.zw << vec2(16u))) - (least.xy + (least.zw << vec2(16u)));
-    let sign_bits = signs(inputs << Quad(KEY_SHIFT)) >> Quad(24u, 16u, 8u, 0u);
-    return (pairs.x & 0x007F007Fu) | ((pairs.y << 8u) & 0x7F007F00u) | sign_bits.x | sign_bits.y | sign_bits.z | sign_bits.w;
-}
+fn quick_codes(inputs: Quad, scales: Quad) -> u32 { return rounded_codes(finite_sizes(inputs), scales, inputs, !ROUND_UP); }
 
 fn exact_code(value: u32, scale: u32) -> u32 { return encode(CODE, soft_multiply(value, decode(E8M0, 254u - (scale & 0xFFu)))); }
 #elif ENCODING != "Plain"
@@ -72,12 +83,35 @@ const FORMAT = Format(CODE, F32, NO_SHIFT, false);
 
 fn scale_for(peak: u32) -> u32 { return choose_block(FORMAT, Range(0u, min(peak, INFINITY), is_nan(peak)), ONE).scale; }
 
-fn exact_code(value: u32, scale: u32) -> u32 {
-    // The hardware's quotient is within a few places. That settles the code, unless it is next to a tie.
-    if (scale >= LEAST_ORDINARY) & (scale <= MOST_ORDINARY) & !is_nan(value) {
-        let estimate = magnitude(bitcast<u32>(bitcast<f32>(value) / bitcast<f32>(scale)));
-        if (estimate < LEAST_ORDINARY) | (((estimate + 8u) & 0xFFFFu) >= 16u) { return encode(CODE, estimate | (value & SIGN)); }
-    }
-    return quantize(FORMAT, BlockScale(scale, 0, 0u, ONE), value);
+fn marks_of(scales: Quad) -> Quad { return select(Quad(UNUSUAL), Quad(0u), are_ordinary(scales)); }
+
+fn mantissas(x: Quad) -> Quad { return (x & Quad(0x7FFFFFu)) | Quad(0x800000u); }
+
+// Stand-ins for the correctly rounded quotients, which give the same codes. Every tie between two codes has at most
+// 8 bits, so it is enough to find the nearest such number, and on which side of it the quotient lies. The hardware's
+// quotient is close enough for the first, and the exact remainder tells the second.
+fn quotients(sizes: Quad, divisors: Quad) -> Quad {
+    let estimates = max(bits(floats(sizes) / floats(divisors)), Quad(LEAST_ORDINARY));
+    let nearest = (estimates + 0x8000u) & Quad(0xFFFF0000u);
+    let shifts = (sizes >> Quad(23u)) - (divisors >> Quad(23u)) - (nearest >> Quad(23u)) + (127u + 7u);
+    let products = (mantissas(nearest) >> Quad(16u)) * mantissas(divisors);
+    let remainders = bitcast<vec4<i32>>((mantissas(sizes) << (shifts & Quad(31u))) - products);
+    // Within half a place, the quotient rounds to `nearest` itself. Places are finer below a power of two, but the one
+    // such tie gives 0, as all below it do.
+    let half_places = bitcast<vec4<i32>>(mantissas(divisors) >> Quad(17u));
+    return nearest + Quad(remainders > half_places) - Quad(remainders < -half_places);
 }
+
+// The codes of four finite inputs, under usual scales. A scale of 0 is that of a block of zeros.
+fn quick_codes(inputs: Quad, scales: Quad) -> u32 {
+    let sizes = quotients(finite_sizes(inputs), max(scales, Quad(LEAST_ORDINARY)));
+#if CODE == "INT8"
+    let codes = bits(floats(sizes) + 0x1p23f);
+    return pack_bytes(select(codes, Quad(0u) - codes, (inputs << Quad(KEY_SHIFT)) >= Quad(SIGN)));
+#else
+    return rounded_codes(sizes, Quad(ONE >> 23u), inputs, false);
+#endif
+}
+
+fn exact_code(value: u32, scale: u32) -> u32 { return quantize(FORMAT, BlockScale(scale, 0, 0u, ONE), value); }
 #endif

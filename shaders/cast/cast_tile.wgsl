@@ -167,10 +167,8 @@ fn cast_part(corner: vec2<u32>, part: u32) {
 #if ROWWISE
     store_row_scales(corner);
 #endif
-#if ENCODING == "Mx"
     let marks = cast_quickly(corner, part);
     if !has_nan & all(marks < Quad(UNUSUAL)) { return; }
-#endif
     cast_exactly(corner, part);
 }
 
@@ -178,21 +176,20 @@ fn cast_part(corner: vec2<u32>, part: u32) {
 fn row_scales_at(i: u32, quad: u32) -> Quad { return Quad(row_scales[lane_block(i)]); }
 fn col_scales_at(i: u32, quad: u32) -> Quad { return col_scales[lane_quad(quad)]; }
 
-#if ENCODING == "Mx"
 // Gives the marks of every scale that it used.
 fn cast_quickly(corner: vec2<u32>, part: u32) -> Quad {
     var marks = Quad();
 #if COLWISE
 #for quad in range(QUADS)
     let col_scales{{ quad }} = col_scales_at(0u, {{ quad }}u);
-    marks |= col_scales{{ quad }};
+    marks |= marks_of(col_scales{{ quad }});
 #endfor
 #endif
 #call each_row()
     let at = lane_place(corner, i);
 #if ROWWISE
     let scales = row_scales_at(i, 0u);
-    marks |= scales;
+    marks |= marks_of(scales);
 #endif
 #for side in sides
     var {{ side }}_words: vec2<u32>;
@@ -204,7 +201,6 @@ fn cast_quickly(corner: vec2<u32>, part: u32) -> Quad {
 #endcall
     return marks;
 }
-#endif
 
 // For any values and scales. Its loops work on a copy, so that the tile itself can stay in registers.
 fn cast_exactly(corner: vec2<u32>, part: u32) {

@@ -55,6 +55,16 @@ pub(super) fn add(cases: &mut Cases) {
         cases.add(sampled, group);
     }
 
+    for input in formats("f32 bf16 f16") {
+        let group = formats("int8-row e4m3-g128 e5m2-row").into_iter().map(|format| {
+            let call = Call::new(input, CastRequest::new(format));
+            Case::new(format!("cast/ties/{call}"), async move |device, rng| {
+                call.check(device, &near_ties(call, rng)).await
+            })
+        });
+        cases.add(if input == Format::F32 { 3 } else { 1 }, group);
+    }
+
     let ops = [Op::None, Op::DGelu, Op::Swiglu, Op::DSwiglu];
     let large = LARGE_SHAPES.into_iter().flat_map(|shape| ops.map(|op| (shape, op))).map(|([rows, cols], op)| {
         let mut call = varied(&mut cases.rng, op, Format::BF16, &MX);
@@ -96,6 +106,20 @@ fn every_value(call: Call, rng: &mut Rng) -> Inputs {
         }
     });
     inputs
+}
+
+/// Rows that start with their peak, and whose quotients by its scale are within two places of a tie between codes.
+fn near_ties(call: Call, rng: &mut Rng) -> Inputs {
+    let code = call.request.format.element;
+    let sizes: Vec<f32> = (0..128).map(|size| code.decode(size)).filter(|size| size.is_finite()).collect();
+    let peaks: Vec<f32> = (0..1024).map(|_| libm::scalbnf(1.0 + rng.f32(), rng.i32(0..14))).collect();
+    call.inputs([peaks.len(), 128], |element, [_, row, col]| {
+        let peak = element.encode(peaks[row]);
+        let below = rng.usize(..sizes.len() - 1);
+        let tie = sizes[below].midpoint(sizes[below + 1]) * (element.decode(peak) / code.max());
+        let size = if col == 0 { peak } else { element.encode(tie).saturating_add_signed(rng.i32(-2..=2)).min(peak) };
+        size | u32::from(rng.bool()) << (element.bits() - 1)
+    })
 }
 
 /// Squares of 32 x 32 that each hold one special value, with a few of another among them.
