@@ -39,7 +39,7 @@ fn changes_of_plan(device: &Device, a: &Tensor, weight: &Prepared) -> Result<Vec
 fn micros(device: &Device, a: &Tensor, weights: &[Prepared], out: &mut Tensor) -> Result<f64> {
     let weights = if a.shape().rows() > 1024 { &weights[..weights.len().min(2)] } else { weights };
     let start = Instant::now();
-    let time = device.time(3, || weights.iter().try_for_each(|weight| device.matmul(a, weight).run_into(out)))?;
+    let time = device.time(5, || weights.iter().try_for_each(|weight| device.matmul(a, weight).run_into(out)))?;
     // Without a rest the GPU reaches its power limit, and the next time would depend on this one.
     std::thread::sleep(2 * start.elapsed());
     Ok(time.as_secs_f64() * 1e6 / weights.len() as f64)
@@ -61,6 +61,8 @@ fn sweep(device: &Device, [n, k]: [usize; 2]) -> Result<()> {
     let mut times = Vec::new();
     for ((name, weights), changes) in ["bf16", "int4"].into_iter().zip(&weights).zip(&changes) {
         device.matmul(&a, &weights[0]).warm_up(1..=MOST_ROWS)?;
+        // The first time after a pause is about a tenth too long.
+        micros(device, &a.slice_rows(0..1)?, weights, &mut out.slice_rows(0..1)?)?;
         let mut series = Vec::new();
         for &m in &rows {
             let a = a.slice_rows(0..m)?;

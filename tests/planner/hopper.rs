@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use tilemul::Hardware;
 use tilemul::tools::Case;
 
-use crate::plan;
+use crate::{plan, text};
 
 #[test]
 fn one_weight_needs_at_most_16_kernels() {
@@ -34,5 +34,16 @@ fn each_share_of_k_has_two_stages() {
         let case: Case = format!("bf16:bf16:64x4096x4096,family=persistent,{tiles},stages=1").parse().unwrap();
         let refusal = case.report(&h100).map(drop).unwrap_err();
         assert!(refusal.to_string().contains("two stages"), "{refusal}");
+    }
+}
+
+/// A stage of 128 bytes a row would make these slower than 128 rows are.
+#[test]
+fn dense_weights_come_in_long_stages_up_to_128_rows() {
+    let h100 = Hardware::named("h100").unwrap();
+    for m in [64, 65, 96, 97, 128] {
+        let plan = plan(&format!("bf16:bf16:{m}x8192x8192"), &h100);
+        let stage_k: u32 = text(&plan["warp"]).rsplit('x').next().unwrap().parse().unwrap();
+        assert!(stage_k >= 128, "{m} rows get {plan:?}");
     }
 }

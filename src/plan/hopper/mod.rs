@@ -46,8 +46,10 @@ fn heights(width: u32) -> &'static [u32] {
 /// The plan for a path and a tile, with K uncut. The tile's K is that of one slice's stage.
 fn plan_at(problem: &Problem, pins: &Pins, (instruction, scales): (Instruction, Scales), tile: Tile) -> Plan {
     let (signature, line_k) = (&problem.signature, 1024 / instruction.operand().0.bits());
-    // One warpgroup can't decode fast enough alone, so a low tile gets two.
-    let slices = if tile.n == 64 && tile.m <= 96 { 2 } else { 1 };
+    // One warpgroup can't decode fast enough alone, so a low tile gets two. Past 64 rows that leaves room only for
+    // short stages, which read 16-bit weights slowly.
+    let most_rows = if signature.b.format.element.bits() < 16 { 96 } else { 64 };
+    let slices = if tile.n == 64 && tile.m <= most_rows { 2 } else { 1 };
     let block = pins.block.unwrap_or(Tile { k: slices * pins.warp.map_or(tile.k, |warp| warp.k), ..tile });
     let warp_k = if block.k >= slices * line_k { block.k / slices } else { block.k };
     let warp = pins.warp.unwrap_or(Tile { m: block.m, n: if block.n == 256 { 32 } else { 16 }, k: warp_k });
