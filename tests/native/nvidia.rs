@@ -91,6 +91,7 @@ fn sm_120a() {
 fn hopper_multiplies_with_wgmma_from_tiles_that_tma_loads() {
     for case in [
         "bf16:bf16:4096x4096x4096",
+        "bf16:bf16:96x8192x8192",
         "int8:int8:4096x4096x4096",
         "e4m3-g128:e4m3-128x128:4096x4096x4096",
         "mxfp8:mxfp8:4096x4096x4096",
