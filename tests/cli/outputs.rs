@@ -60,8 +60,21 @@ fn an_input_is_known_through_symlinks() {
         let line = format!("quantize snapshot -o {output} --format mxfp8");
         refuses_and_spares(&sandbox, &line, "would replace an input", output);
     }
-    let in_place = "quantize snapshot/model.safetensors -o snapshot/model.safetensors --format mxfp8";
-    refuses_and_spares(&sandbox, in_place, "would replace an input", "blobs/model.safetensors");
+    for (input, output) in [("snapshot", "snapshot"), ("snapshot", "blobs"), ("blobs", "snapshot")] {
+        let line = format!("quantize {input}/model.safetensors -o {output}/model.safetensors --format mxfp8");
+        refuses_and_spares(&sandbox, &line, "would replace an input", "blobs/model.safetensors");
+    }
+}
+
+#[test]
+fn a_shard_or_a_download_is_not_quantized_in_place() {
+    let (sandbox, download) = (Sandbox::new(), "hub-home/hub/models--owner--name/snapshots/0123");
+    save_model(&sandbox, download, &[]);
+    save_model(&sandbox, "shards", &["model.safetensors.index.json"]);
+    for file in [download, "shards"].map(|folder| format!("{folder}/model.safetensors")) {
+        let line = format!("quantize {file} -o {file} --format mxfp8");
+        refuses_and_spares(&sandbox, &line, "would replace an input", &file);
+    }
 }
 
 #[test]

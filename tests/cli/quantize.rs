@@ -121,6 +121,14 @@ fn a_file_can_be_quantized_in_place() {
 }
 
 #[test]
+fn an_empty_matrix_gets_no_scales() {
+    let sandbox = Sandbox::new();
+    sandbox.save("in", &[("w", &Array::random(&[1 << 20, 0], 1))]);
+    assert!(sandbox.run("quantize in -o out --format int8-row").contains("kept: empty"));
+    assert_eq!(sandbox.load("out"), sandbox.load("in"));
+}
+
+#[test]
 fn a_format_with_no_scale_warns_and_never_zeroes_a_tensor() {
     let sandbox = Sandbox::new();
     let matrix = |values: [f32; 4]| Array::new(Dtype::F32, &[2, 2], &values);

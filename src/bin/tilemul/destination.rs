@@ -1,6 +1,7 @@
 //! Outputs that appear whole or not at all, even if the command is interrupted.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
@@ -48,6 +49,26 @@ fn handle_signals() {
 /// Whether both paths lead to one file or folder, through any symlinks.
 pub fn is_same(first: &Path, second: &Path) -> bool {
     first.canonicalize().is_ok_and(|first| second.canonicalize().is_ok_and(|second| first == second))
+}
+
+/// Whether other files or programs count on what `file` holds: it is a shard, or lies in the hub's cache.
+fn is_relied_on(file: &Path) -> std::io::Result<bool> {
+    let file = file.canonicalize()?;
+    let is_cached = file.iter().any(|folder| folder.as_encoded_bytes().starts_with(b"models--"));
+    let mut neighbours = fs::read_dir(file.with_file_name("."))?.flatten();
+    let is_index = |name: &str| name.to_lowercase().ends_with(".safetensors.index.json");
+    Ok(is_cached || neighbours.any(|entry| is_index(&entry.file_name().to_string_lossy())))
+}
+
+/// A safetensors file that stands alone can replace itself, since the result has all its tensors and metadata. One
+/// behind a symlink can't: it may be in a cache that other programs share.
+pub fn is_in_place(input: &Path, output: &Path) -> bool {
+    let mut magic = [0; 4];
+    is_same(input, output)
+        && ![input, output].into_iter().any(Path::is_symlink)
+        && is_relied_on(input).is_ok_and(|is_relied_on| !is_relied_on)
+        && File::open(input).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic != *b"GGUF"
 }
 
 /// Checks that writing the file `output` leaves each of `inputs` as it is.

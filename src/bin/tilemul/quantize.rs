@@ -1,9 +1,7 @@
 //! `tilemul quantize`.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use globset::{Glob, GlobMatcher};
 use indicatif::DecimalBytes;
@@ -52,6 +50,7 @@ impl Recipe {
 
     fn reason_to_keep(&self, info: &TensorInfo) -> Option<&'static str> {
         match Role::of(info) {
+            Role::Matrix if info.count() == 0 => Some("empty"),
             Role::Matrix => self.skip.iter().any(|glob| glob.is_match(info.name())).then_some("skipped"),
             Role::Quantized => Some("already quantized"),
             Role::Embedding => Some("embeddings"),
@@ -104,16 +103,6 @@ impl Recipe {
     }
 }
 
-/// One safetensors file can replace itself, since the result has all its tensors and metadata. A symlink can't: it
-/// may lead into a cache that other programs share.
-fn is_in_place(input: &Path, output: &Path) -> bool {
-    let mut magic = [0; 4];
-    destination::is_same(input, output)
-        && !output.is_symlink()
-        && File::open(input).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
-        && magic != *b"GGUF"
-}
-
 pub fn run(args: Args, global: &Global) -> Outcome {
     let recipe = Recipe { format: args.format.parse()?, skip: args.skip.iter().map(Glob::compile_matcher).collect() };
     let model = model::open(&args.input)?;
@@ -128,7 +117,7 @@ pub fn run(args: Args, global: &Global) -> Outcome {
     let names_file = args.output.extension().is_some_and(|extension| extension == "safetensors");
     let mut left_out = Vec::new();
     if model.folder().is_none() || names_file {
-        if model.folder().is_some() || !is_in_place(&args.input, &args.output) {
+        if model.folder().is_some() || !destination::is_in_place(&args.input, &args.output) {
             destination::check_spares(&args.output, [&model])?;
         }
         recipe.write(&device, &model, destination::file(&args.output, results.clone(), inherited_metadata(&model))?)?;
