@@ -1,5 +1,7 @@
 //! `compare`.
 
+use safetensors::Dtype;
+
 use crate::support::{Array, Sandbox, backends};
 
 /// Bits a weight, error in percent, and the four figures of speed.
@@ -36,6 +38,19 @@ fn a_models_error_is_that_of_its_format_on_every_backend() {
     assert_eq!(figures(&sandbox.run("compare small --format bf16"), "as stored")[0], 4.5);
     sandbox.save("vector", &[("norm", &Array::random(&[8], 1))]);
     sandbox.refuses("compare vector", &["no weight matrices"]);
+}
+
+#[test]
+fn matrices_of_an_unknown_scheme_are_named() {
+    let sandbox = Sandbox::new();
+    let (codes, matrix) = (Array::new(Dtype::U8, &[2, 2], &[1u8; 4]), Array::random(&[8, 64], 1));
+    let tensors = [("up.W_q", &codes), ("up.zero", &Array::random(&[2], 1)), ("down.weight", &matrix)];
+    sandbox.save("none", &tensors[..2]);
+    sandbox.refuses("compare none", &["up.W_q", "not supported"]);
+    sandbox.save("some", &tensors);
+    let output = sandbox.command("compare some --format bf16").output().unwrap();
+    let warning = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && warning.contains("left out: 1. up.W_q"), "{warning}");
 }
 
 #[test]

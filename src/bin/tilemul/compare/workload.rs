@@ -73,6 +73,13 @@ impl Workload {
         let is_layer =
             |info: &&TensorInfo| matches!(Role::of(info), Role::Matrix | Role::Quantized) && info.count() > 0;
         let mut layers: Vec<&TensorInfo> = model.tensors().filter(is_layer).collect();
+        let untyped = model.tensors().filter(|info| Role::of(info) == Role::Other && info.format().is_none());
+        let mut refusals = untyped.filter_map(|info| model.read_bytes(info.name()).err());
+        match refusals.next() {
+            Some(first) if layers.is_empty() => return Err(first.into()),
+            Some(first) => tracing::warn!("matrices left out: {}. {first}", 1 + refusals.count()),
+            None => {}
+        }
         fastrand::Rng::with_seed(0).shuffle(&mut layers);
         let weights = |info: &TensorInfo| info.dims().iter().rev().take(2).map(|&axis| axis as u64).product::<u64>();
         let smallest = layers.iter().map(|info| weights(info)).min();
