@@ -26,14 +26,19 @@ const DECISIVE: [&str; 3] = ["quant_method", "format", "version"];
 /// Whether a `config.json` that does not parse may hold settings.
 #[cfg(not(target_family = "wasm"))]
 pub(super) fn may_be_in(text: &str) -> bool {
-    json::is_lfs_pointer(text) || KEYS.iter().any(|key| text.contains(key))
+    json::is_lfs_pointer(text) || KEYS.iter().any(|key| text.to_lowercase().contains(key))
 }
 
 /// Takes the settings out of a `config.json`.
 pub(super) fn extract(config: &mut Value) -> Option<Value> {
     let config = config.as_object_mut()?;
-    let mut found: Vec<_> = KEYS.iter().filter_map(|key| config.shift_remove(*key)).collect();
-    found.extend(SUBMODELS.iter().filter_map(|key| extract(config.get_mut(*key)?)));
+    let spellings = |wanted: [&str; 3]| -> Vec<String> {
+        let of = |wanted| config.keys().filter(move |key| key.eq_ignore_ascii_case(wanted));
+        wanted.into_iter().flat_map(of).cloned().collect()
+    };
+    let [keys, submodels] = [KEYS, SUBMODELS].map(spellings);
+    let mut found: Vec<_> = keys.iter().filter_map(|key| config.shift_remove(key)).collect();
+    found.extend(submodels.iter().filter_map(|key| extract(config.get_mut(key)?)));
     found.into_iter().find(Value::is_object)
 }
 

@@ -66,8 +66,33 @@ fn codes_of_a_quantized_model_need_their_scale() {
     for (method, tensor, cause) in lone {
         assert_refused(sample(&[tensor], json!({ "quant_method": method })).import(), &[tensor.0, cause]);
     }
-    let widened: [Listed; 2] = [("l.weight", BF16, &[4, 8]), ("l.weight_scale_inv", F32, &[1, 1])];
-    assert_refused(sample(&widened, json!({ "quant_method": "fp8" })).import(), &["l.weight", "not fp8"]);
+}
+
+#[test]
+fn floats_beside_a_weights_scale_are_values_only_where_no_codes_are_stored() -> Result<()> {
+    let compressed = |format| json!({ "quant_method": "compressed-tensors", "format": format });
+    for scale in ["l.weight_scale", "l.weight_scale_inv"] {
+        let widened: [Listed; 2] = [("l.weight", BF16, &[4, 8]), (scale, F32, &[1, 1])];
+        let methods = ["fp8", "fbgemm_fp8", "modelopt"].map(|method| json!({ "quant_method": method }));
+        for settings in methods.into_iter().chain(["float-quantized", "int-quantized"].map(compressed)) {
+            assert_refused(sample(&widened, settings).import(), &[scale, "may or may not have been applied"]);
+        }
+        assert_eq!(sample(&widened, compressed("dense")).import()?.tensors().len(), 2);
+    }
+    Ok(())
+}
+
+#[test]
+fn no_part_that_would_change_a_weight_is_ignored() -> Result<()> {
+    let with =
+        |part| sample(&[("l.weight", I8, &[4, 8]), ("l.weight_scale", F32, &[4, 1]), (part, F32, &[4])], json!({}));
+    for part in ["l.zero_point", "l.zeros", "l.weight.zero_point", "l.g_idx", "l.smooth_scales", "l.pre_quant_scale"] {
+        assert_refused(with(part).import(), &[part, "not supported"]);
+    }
+    for part in ["l.bias", "l.input_zero_point", "l.input_scale_ub", "l.output_scale", "l.k_scale", "l.act.scales"] {
+        assert_eq!(with(part).import()?.tensors().len(), 2, "{part}");
+    }
+    Ok(())
 }
 
 #[test]

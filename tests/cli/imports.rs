@@ -55,6 +55,15 @@ fn an_imported_weight_is_an_operand() {
 }
 
 #[test]
+fn the_key_of_the_settings_may_be_in_any_case() {
+    let sandbox = sandbox_with("awq");
+    let (listing, config) = (sandbox.run("inspect model"), sandbox.read("model/config.json"));
+    let config = String::from_utf8(config).unwrap().replace("quantization_config", "Quantization_Config");
+    sandbox.write("model/config.json", format!(r#"{{"Text_Config": {config}}}"#));
+    assert_eq!(sandbox.run("inspect model"), listing);
+}
+
+#[test]
 fn an_unknown_scheme_is_named_with_its_tensor() {
     let sandbox = sandbox_with("awq");
     sandbox.write("model/config.json", r#"{"quantization_config": {"quant_method": "hqq"}}"#);

@@ -38,6 +38,11 @@ pub(super) fn check_supported(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
+/// In the format "dense", weights keep their values, beside scales that are not to be applied.
+pub(super) fn stores_codes(settings: &Settings) -> bool {
+    groups(settings).iter().chain([settings]).filter_map(|part| part.get("format")).any(|format| format != "dense")
+}
+
 /// How one of the config's groups quantizes weights.
 pub(super) struct Scheme {
     bits: i64,
@@ -105,7 +110,7 @@ impl Scheme {
     pub fn check_order_is_known(&self, name: &str, dims: &[usize], module: &Module) -> Result<()> {
         let has_groups = dims.last().is_some_and(|&columns| columns > self.block.extent()[1] as usize);
         let is_known = !self.is_act_order || !has_groups || module.pool.contains_key(&format!("{name}_g_idx"));
-        ensure!(is_known, InvalidFile, "actorder is set, but {name}_g_idx is missing");
+        ensure!(is_known, InvalidFile, "a group of the config that fits it has actorder, but {name}_g_idx is missing");
         Ok(())
     }
 

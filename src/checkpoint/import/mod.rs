@@ -165,10 +165,14 @@ pub(super) fn entries<'a>(
     suspects.sort_by_key(|name| !(is_packed(name) || name.ends_with("weight") || name.ends_with("blocks")));
     // Floats too can be the codes of a scheme that only the settings name.
     let float_weight = || pool.values().find(|tensor| tensor.name.ends_with("weight") && tensor.dims.len() >= 2);
-    let (mut entries, mut method) = (Vec::new(), Method::Unstated);
+    let (mut entries, mut method, mut stores_codes) = (Vec::new(), Method::Unstated, false);
     if let Some(first) = suspects.first().or_else(|| Some(&float_weight()?.name)) {
         let settings = settings()?;
         method = Method::of(&settings).map_err(|error| error.context(first))?;
+        stores_codes = match method {
+            Method::CompressedTensors => compressed::stores_codes(&settings),
+            other => other != Method::Unstated,
+        };
         for name in &suspects {
             if pool.contains_key(name) {
                 let entry = import(name, &mut pool, method, &settings).map_err(|error| error.context(name))?;
@@ -177,7 +181,7 @@ pub(super) fn entries<'a>(
             }
         }
     }
-    entries.extend(unclaimed::entries(pool, &entries, method)?);
+    entries.extend(unclaimed::entries(pool, &entries, method, stores_codes)?);
     Ok(entries)
 }
 

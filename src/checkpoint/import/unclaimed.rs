@@ -15,6 +15,8 @@ const DECODING_MARKS: [&str; 8] = ["scale", "scaling", "zero", "absmax", "amax",
 const FILLERS: [&str; 10] = ["weight", "kernel", "q", "codes", "int8", "fp8", "inv", "point", "factor", "map"];
 /// Parameters that a model learns, and that decode nothing.
 const LEARNED_SCALES: [&str; 2] = ["layer_scale", "logit_scale"];
+/// Words for what a layer takes and gives, whose scales leave its weight alone.
+const ACTIVATIONS: [&str; 9] = ["input", "output", "act", "activation", "q", "k", "v", "kv", "prob"];
 /// Tables that models keep as integers.
 const BUFFERS: [&str; 5] = ["mask", "bias", "index", "indices", "ids"];
 /// What bitsandbytes puts after a weight's name. It can store codes in any type, floats included.
@@ -94,7 +96,12 @@ impl<'a> Scales<'a> {
 }
 
 /// An entry for each of `pool`, if it can be read as it is beside the `imported` weights.
-pub(super) fn entries<'a>(pool: Unclaimed<'a>, imported: &[Entry], method: Method) -> Result<Vec<Entry<'a>>> {
+pub(super) fn entries<'a>(
+    pool: Unclaimed<'a>,
+    imported: &[Entry],
+    method: Method,
+    stores_codes: bool,
+) -> Result<Vec<Entry<'a>>> {
     let scales = Scales::among(pool.keys());
     let check = |tensor: &StoredTensor| {
         let mut deferred = None;
@@ -108,7 +115,10 @@ pub(super) fn entries<'a>(pool: Unclaimed<'a>, imported: &[Entry], method: Metho
             }
             deferred = Some(refusal);
         }
-        check_needs_no_scale(tensor, &pool, method)?;
+        check_needs_no_scale(tensor, method)?;
+        if stores_codes {
+            check_is_not_widened(tensor, &pool)?;
+        }
         check_is_no_orphan(tensor, imported)?;
         Ok(deferred)
     };
@@ -121,7 +131,7 @@ pub(super) fn entries<'a>(pool: Unclaimed<'a>, imported: &[Entry], method: Metho
 }
 
 /// In a model that says it is quantized, narrow values are codes, even if their scale is in a file that is not open.
-fn check_needs_no_scale(tensor: &StoredTensor, pool: &Unclaimed, method: Method) -> Result<()> {
+fn check_needs_no_scale(tensor: &StoredTensor, method: Method) -> Result<()> {
     let name = &tensor.name;
     if method != Method::Unstated && may_be_codes(tensor.storage, &tensor.dims) {
         let is_narrow = matches!(tensor.storage, Storage::Scalars(dtype) if dtype.bitsize() <= 8);
@@ -132,8 +142,17 @@ fn check_needs_no_scale(tensor: &StoredTensor, pool: &Unclaimed, method: Method)
             "{tensor:?} is in a quantized model, but its scale is missing: there is no {name}_scale or {name}_scale_inv"
         );
     }
-    let is_widened = method == Method::Fp8 && pool.contains_key(&format!("{name}_scale_inv"));
-    ensure!(!is_widened, Unsupported, "{tensor:?} is not fp8, so {name}_scale_inv may or may not have been applied");
+    Ok(())
+}
+
+/// Floats beside a weight's scale are either its values, or its codes in a wider type.
+fn check_is_not_widened(tensor: &StoredTensor, pool: &Unclaimed) -> Result<()> {
+    let name = &tensor.name;
+    let suffixes = ["_scale_inv"].into_iter().chain(name.ends_with("weight").then_some("_scale"));
+    for scale in suffixes.map(|suffix| format!("{name}{suffix}")) {
+        let is_scaled = pool.contains_key(&scale);
+        ensure!(!is_scaled, Unsupported, "{tensor:?} is not fp8 or int8, so {scale} may or may not have been applied");
+    }
     Ok(())
 }
 
@@ -141,9 +160,13 @@ fn check_needs_no_scale(tensor: &StoredTensor, pool: &Unclaimed, method: Method)
 fn check_is_no_orphan(tensor: &StoredTensor, entries: &[Entry]) -> Result<()> {
     let (module, part) = split(&tensor.name);
     ensure!(part != "qzeros", InvalidFile, "{tensor:?} has no qweight: a shard may be missing");
-    let alters_weight = ["weight_", "pre_quant_scale"].iter().any(|start| part.starts_with(start));
-    let is_imported = || entries.iter().any(|entry| entry.info.name.strip_suffix(".weight") == Some(module));
-    let is_harmless = !alters_weight || !is_imported();
+    let is_for_activations = words(part).any(|word| ACTIVATIONS.contains(&word.as_str()));
+    let alters_weight = part.starts_with("weight_") || part == "g_idx" || (is_scale(part) && !is_for_activations);
+    let is_imported = |name: &str| entries.iter().any(|entry| entry.info.name == name);
+    let is_under_weight = module.ends_with("weight") && is_imported(module);
+    let prefix = &tensor.name[..tensor.name.len() - part.len()];
+    let is_beside_weight = alters_weight && is_imported(&format!("{prefix}weight"));
+    let is_harmless = !is_under_weight && !is_beside_weight;
     ensure!(is_harmless, Unsupported, "{tensor:?} belongs to a quantization scheme that is not supported");
     Ok(())
 }
