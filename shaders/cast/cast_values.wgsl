@@ -32,14 +32,15 @@ fn rounded_off(x: Quad, count: u32) -> Quad {
 const REBIAS = (127u - 15u) << 23u;
 
 // Read as if it were normal, a subnormal v is (v + 2^-14) / 2. Undoing that would raise any normal value.
+// WGSL lets a difference of 0 have either sign.
 fn finite_sizes(codes: Quad) -> Quad {
     let as_normal = floats(((codes << Quad(13u)) & Quad(0x7FFFu << 13u)) + REBIAS);
-    return bits(min(as_normal, 2.0 * as_normal - 0x1p-14f));
+    return magnitudes(bits(min(as_normal, 2.0 * as_normal - 0x1p-14f)));
 }
 
 fn widen(codes: Quad) -> Quad {
     let special = select(Quad(0u), Quad(INFINITY), (codes & Quad(F16.infinity)) == Quad(F16.infinity));
-    return magnitudes(finite_sizes(codes)) | special | signs(codes << Quad(16u));
+    return finite_sizes(codes) | special | signs(codes << Quad(16u));
 }
 
 fn narrow(x: Quad) -> Quad {
