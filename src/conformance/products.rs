@@ -29,6 +29,7 @@ pub(super) fn add(cases: &mut Cases) {
     for product in plain.chain([Product { f16_sums: true, ..Product::new([Format::F16; 2]) }]) {
         add_pair(cases, product);
     }
+    add_middle_sizes(cases);
     add_layouts(cases);
     add_epilogues(cases);
     add_swapped_epilogues(cases);
@@ -52,6 +53,17 @@ fn add_pair(cases: &mut Cases, product: Product) {
                 let route = ["family", "instruction", "scales"].map(|field| field_of(&plan, field)).join(",");
                 pinned_case(format!("pair/{product}/{route}"), product, Some(plan))
             }));
+        }
+    }
+    cases.add(1, group);
+}
+
+/// Between decode and prefill, tiles have heights of their own.
+fn add_middle_sizes(cases: &mut Cases) {
+    let mut group = Vec::new();
+    for m in [32, 96, 192] {
+        for product in pairs("bf16:bf16 f16:f16 bf16:int4-g128").into_iter().map(Product::new) {
+            group.push(usual_case(cases, &format!("rows/{m}"), product.prepared(), &[[m, 8192, 8192]]));
         }
     }
     cases.add(1, group);

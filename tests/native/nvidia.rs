@@ -103,6 +103,14 @@ fn hopper_multiplies_with_wgmma_from_tiles_that_tma_loads() {
 }
 
 #[test]
+fn dense_tiles_reach_the_instruction_through_ldmatrix_x4() {
+    for case in ["f16:f16:4096x4096x4096", "int8:int8:4096x4096x4096", "e4m3:e5m2:4096x4096x4096"] {
+        let sass = Sass::new(&Kernel::new("rtx4090", case), "sm_89");
+        assert!(sass.count("LDSM.16.M88.4") > 0, "{case}");
+    }
+}
+
+#[test]
 fn f16_sums_have_their_own_instruction() {
     let kernel = check("a100", "sm_80", "f16:f16:512x512x512,f16-sums");
     assert_eq!(kernel.field("instruction"), "m16n8k16.f16.f16");
