@@ -1,5 +1,8 @@
 //! An open device: its pipelines, and its failures as errors.
 
+#[cfg(test)]
+mod wide_subgroups;
+
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
