@@ -153,6 +153,11 @@ impl Queue {
         self.submit(&batch, None)
     }
 
+    /// The last submission keeps the GPU busy meanwhile.
+    pub fn wait_for_all_but_one(&self) -> Result<()> {
+        self.in_flight.iter().nth_back(1).map_or(Ok(()), |(index, _)| self.gpu.wait(Some(index.clone())))
+    }
+
     /// Submits `batch`, and any writes to buffers. `timestamps` gets its start and its end.
     pub fn submit(&mut self, batch: &Batch, timestamps: Option<&wgpu::QuerySet>) -> Result<()> {
         let gpu = &*self.gpu;

@@ -10,9 +10,12 @@ use crate::Result;
 use crate::backend::{Recorder, Stream};
 use crate::cache::lock;
 use crate::error::ensure;
+use crate::plan::webgpu::Class;
 
 /// Far from the two seconds that a watchdog allows.
 const LONGEST_SUBMISSION: Duration = Duration::from_millis(200);
+/// How long a GPU works before it is timed.
+const WAKING: Duration = Duration::from_millis(100);
 
 impl WebGpuStream {
     pub async fn time_calls(&self, samples: usize, record: &dyn Recorder) -> Result<Vec<Duration>> {
@@ -25,6 +28,9 @@ impl WebGpuStream {
             || self.time_on_host(record).await? <= LONGEST_SUBMISSION;
         let has_clock =
             self.gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) && !batch.dispatches.is_empty();
+        if is_brief && samples > 1 {
+            self.wake(&batch)?;
+        }
         let mut times = Vec::with_capacity(samples);
         for _ in 0..samples {
             times.push(match (is_brief, has_clock) {
@@ -35,6 +41,20 @@ impl WebGpuStream {
             });
         }
         Ok(times)
+    }
+
+    /// A GPU's clocks fall while it idles, and only sustained work raises them. A browser has no way to pace that.
+    fn wake(&self, batch: &Batch) -> Result<()> {
+        if cfg!(target_family = "wasm") || self.gpu.adapter.class == Class::Software {
+            return Ok(());
+        }
+        let start = Instant::now();
+        while start.elapsed() < WAKING {
+            let mut queue = lock(&self.queue);
+            queue.submit(batch, None)?;
+            queue.wait_for_all_but_one()?;
+        }
+        Ok(())
     }
 
     async fn time_on_device(&self, batch: &Batch) -> Result<Duration> {
