@@ -18,12 +18,16 @@ const STORED_SUMS_PER_CLOCK: f64 = 16.0;
 const JOIN_CLOCKS: f64 = 3500.0;
 const JOINED_SUMS_PER_CLOCK: f64 = 2.3;
 
+fn is_decoded(layout: &Layout) -> bool {
+    layout.signature.b.format.element.bits() < layout.plan.instruction.operand().0.bits()
+}
+
 /// A multiprocessor's clocks for one instruction's K of 64 weight rows, with their decoding and scaling.
 fn instruction_clocks(layout: &Layout) -> f64 {
     let Plan { block, warp, instruction, scales, .. } = layout.plan;
-    let (width, (operand, instruction_k)) = (f64::from(block.m), instruction.operand());
+    let (width, (_, instruction_k)) = (f64::from(block.m), instruction.operand());
     let groups_per_instruction = f64::from(instruction_k) / f64::from(layout.group_k());
-    let is_decoded = layout.signature.b.format.element.bits() < operand.bits();
+    let is_decoded = is_decoded(layout);
     let clocks = match scales {
         // Two bands share each load of the activations.
         _ if layout.is_by_warps() => {
@@ -78,5 +82,7 @@ pub(super) fn micros(gpu: &NvidiaGpu, problem: &Problem, layout: &Layout) -> f64
     // Blocks that read the same weights drift apart, and then miss some of them in L2.
     let rereading = if schedule.tiles_m > 1 { 1.15 } else { 1.0 };
     let memory = (rereading * weights + joined) / (SUSTAINED_BANDWIDTH * 1e3 * f64::from(gpu.gigabytes_per_second));
-    overlapped(busy / clocks_per_micro, memory) + (START_CLOCKS + stores + joining) / clocks_per_micro
+    // With nothing to decode, warps on their own keep up with `wgmma` only for one instruction's rows.
+    let lag = if layout.is_by_warps() && !is_decoded(layout) && problem.m > 16 { 1.15 } else { 1.0 };
+    lag * overlapped(busy / clocks_per_micro, memory) + (START_CLOCKS + stores + joining) / clocks_per_micro
 }
