@@ -4,8 +4,6 @@
 //!
 //! A call that waits has an `_async` form. In a browser use only those: the others, [`Device::best`] and
 //! [`Device::new`] among them, can't wait there, and panic or hang.
-// A build with fewer backends leaves some shared code unused. The default build finds what is really dead.
-#![cfg_attr(not(all(feature = "webgpu", feature = "cuda")), allow(dead_code, unused_imports, unused_variables))]
 
 mod backend;
 mod cache;

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "webgpu")]
 mod runtime;
+#[cfg_attr(not(feature = "webgpu"), expect(dead_code, reason = "only the runtime runs the passes round a kernel"))]
 mod shader;
 
 #[cfg(all(feature = "webgpu", not(target_family = "wasm")))]

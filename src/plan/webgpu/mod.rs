@@ -8,7 +8,9 @@ mod tiled;
 
 use std::collections::HashSet;
 
-pub(crate) use adapter::{Adapter, Class, Matrices};
+#[cfg(any(test, feature = "webgpu"))]
+pub(crate) use adapter::Matrices;
+pub(crate) use adapter::{Adapter, Class};
 pub(crate) use matrix::is_boosted;
 
 use super::{Candidate, Family, Instruction, Operand, Order, Pins, Plan, Problem, Scheduler, Signature, Tile};

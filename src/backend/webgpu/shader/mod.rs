@@ -8,7 +8,9 @@ mod peaks;
 #[cfg(test)]
 mod tests;
 
-pub(super) use cast::{CastPass, HEADER_WORDS, Tiling};
+#[cfg(feature = "webgpu")]
+pub(super) use cast::HEADER_WORDS;
+pub(super) use cast::{CastPass, Tiling};
 pub(super) use convert::{Conversion, Step};
 pub(super) use matmul::{Product, Reduction};
 pub(super) use module::Module;
