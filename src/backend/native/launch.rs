@@ -21,6 +21,7 @@ pub(in crate::backend) struct Launch<'a> {
     pub threads: u32,
     pub shared_bytes: u32,
     /// The kernel calls `wait_for_previous_kernel`, so it may start before that one ends.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "HIP has no such launch"))]
     pub may_start_early: bool,
     /// Its one argument.
     pub params: &'a [u8],

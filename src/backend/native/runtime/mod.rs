@@ -13,6 +13,8 @@ mod stream;
 mod workspace;
 
 pub(in crate::backend) use backend::{Compile, NativeBackend};
-pub(in crate::backend) use driver::{Calls, Direction, Driver, Handle, Pool, Raw, Status, function};
+pub(in crate::backend) use driver::{Calls, Direction, Driver, Raw, Status, function};
+#[cfg(feature = "cuda")]
+pub(in crate::backend) use driver::{Handle, Pool};
 pub(in crate::backend) use rows::Rows;
 pub(in crate::backend) use rtc::Rtc;
