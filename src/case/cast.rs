@@ -1,8 +1,11 @@
 //! Cast cases.
 
-use super::timing::{time_first_call, time_rotating};
+use std::sync::{Arc, Mutex};
+
+use super::timing::{next_output, time_first_call, time_rotating};
 use super::{Explanation, Measurement, Work, data};
 use crate::backend::PlaneView;
+use crate::cache::lock;
 use crate::error::{ensure, error};
 use crate::plan::cast::{self, CastPlan, CastRequest, CastSignature, MX_BLOCK};
 use crate::plan::{Kernel, Pins};
@@ -156,18 +159,19 @@ impl Work for CastCase {
             x: data::random(device, self.input, self.shape, 1)?,
             grad: op.is_backward().then(|| data::random(device, self.input, grad_shape, 2)).transpose()?,
         };
-        let with_output = |inputs: Inputs| Ok((inputs.cast(self.request).run()?, inputs));
-        let check = |(out, inputs): &(CastOutput, Inputs)| {
-            self.check_bands(inputs, out).and_then(|()| self.check_reductions(inputs, out))
-        };
+        let output = |inputs: &Inputs| inputs.cast(self.request).run().map(|out| Arc::new(Mutex::new(out)));
 
         let input_bytes = self.input.bytes(self.shape) + u64::from(op.is_backward()) * self.input.bytes(grad_shape);
-        let (first_call, first) = time_first_call(device, || with_output(inputs))?;
-        let bytes = input_bytes + first.0.planes().map(PlaneView::compact_bytes).sum::<u64>();
-        let another = |(_, inputs): &(_, Inputs)| with_output(inputs.map(|input| data::duplicate(device, input))?);
-        let cast = |(out, inputs): &mut (CastOutput, Inputs)| inputs.cast(self.request).run_into(out);
-        let (time, sets) = time_rotating(device, first, input_bytes, another, cast)?;
-        check(&sets[0])?;
+        let (first_call, out) = time_first_call(device, || output(&inputs))?;
+        let bytes = input_bytes + lock(&out).planes().map(PlaneView::compact_bytes).sum::<u64>();
+        let another = |(out, inputs): &(_, Inputs)| {
+            Ok((next_output(device, out, || output(inputs))?, inputs.map(|input| data::duplicate(device, input))?))
+        };
+        let cast = |(out, inputs): &mut (Arc<_>, Inputs)| inputs.cast(self.request).run_into(&mut lock(out));
+        let (time, sets) = time_rotating(device, (out, inputs), input_bytes, another, cast)?;
+        let (out, inputs) = (lock(&sets[0].0), &sets[0].1);
+        self.check_bands(inputs, &out)?;
+        self.check_reductions(inputs, &out)?;
         let fields = plan.fields().into_iter().map(|(name, value)| format!("{name}={value}"));
         Ok(Measurement { time, first_call, operations: 0, bytes, plan: fields.collect::<Vec<_>>().join(",") })
     }

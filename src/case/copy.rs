@@ -1,6 +1,6 @@
 //! The copy, whose speed is the ceiling for every kernel that waits on memory.
 
-use super::timing::{time_first_call, time_rotating};
+use super::timing::{next_output, time_first_call, time_rotating};
 use super::{Explanation, Measurement, Work, data};
 use crate::backend::Task;
 use crate::error::ensure;
@@ -34,18 +34,20 @@ impl Work for CopyCase {
     }
 
     fn measure(&self, device: &Device) -> Result<Measurement> {
-        let with_target = |source| Ok((source, device.zeros(Format::BF16, self.shape)?));
+        let zeros = || device.zeros(Format::BF16, self.shape);
         let copy = |(source, target): &mut (Tensor, Tensor)| {
             device.launch(&Kernel::Copy, &Task::Copy { source: &source.view.codes, target: &target.view.codes })
         };
-        let mut first = with_target(data::random(device, Format::BF16, self.shape, 1)?)?;
+        let mut first = (data::random(device, Format::BF16, self.shape, 1)?, zeros()?);
         let (first_call, ()) = time_first_call(device, || copy(&mut first))?;
         for row in data::sample(self.shape.rows, 16) {
             let read = |tensor: &Tensor| tensor.slice_rows(row..row + 1)?.to_planes();
             ensure!(read(&first.0)? == read(&first.1)?, Internal, "wrong result: row {row} was not copied");
         }
         let bytes = Format::BF16.bytes(self.shape);
-        let another = |(source, _): &(Tensor, Tensor)| with_target(data::duplicate(device, source)?);
+        let another = |(source, target): &(Tensor, Tensor)| {
+            Ok((data::duplicate(device, source)?, next_output(device, target, zeros)?))
+        };
         let (time, _) = time_rotating(device, first, bytes, another, copy)?;
         Ok(Measurement { time, first_call, operations: 0, bytes: 2 * bytes, plan: String::new() })
     }

@@ -67,6 +67,11 @@ pub(super) fn rotation<Set: Send>(
     Ok((sets, (affordable_calls / count).clamp(3, MOST_SAMPLES) as usize))
 }
 
+/// The output for one more set of inputs. On WebGPU it is the first set's, since calls that share no buffer overlap.
+pub(super) fn next_output<Out: Clone>(device: &Device, first: &Out, fresh: impl Fn() -> Result<Out>) -> Result<Out> {
+    if device.backend() == BackendKind::WebGpu { Ok(first.clone()) } else { fresh() }
+}
+
 /// The times of one warm call.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Timing {
