@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use indicatif::ProgressBar;
+use rayon::prelude::*;
 use tilemul::{Device, Format, Prepared, Tensor, Weight};
 
 use crate::output::{Table, say};
@@ -85,24 +86,38 @@ impl<'a> Comparison<'a> {
         self.device.matmul(&self.input(ERROR_ROWS, k, activations)?, weight).output(Format::F32).run()?.to_vec()
     }
 
+    /// Compiling is most of a first run on a GPU, so the kernels for these weights are made side by side.
+    fn compile(&self, weights: &[Prepared], activations: Format) -> tilemul::Result<()> {
+        let by_shape = weights.iter().map(|weight| ([weight.shape().rows(), weight.shape().cols()], weight));
+        BTreeMap::from_iter(by_shape).into_par_iter().try_for_each(|([_, k], weight)| {
+            let input = self.input(1, k, activations)?;
+            [(ERROR_ROWS, Format::F32), (1, activations), (self.prefill_rows, activations)]
+                .into_par_iter()
+                .try_for_each(|(rows, output)| self.device.matmul(&input, weight).output(output).warm_up(rows..=rows))
+        })
+    }
+
     /// With no format, the matrices stay as they are stored.
     fn trial(&self, format: Option<Format>, bar: &ProgressBar) -> Outcome<Trial> {
         let (device, activations) =
             (self.device, format.filter(|format| format.is_plain_float()).unwrap_or(Format::BF16));
-        let (mut weights, mut bits, mut noise, mut signal) = (Vec::new(), 0.0, 0.0, 0.0);
-        for (matrix, reference) in self.workload.matrices.iter().zip(&self.references) {
+        let (mut weights, mut bits) = (Vec::new(), 0.0);
+        for matrix in &self.workload.matrices {
             let converted = match format {
                 Some(format) if matrix.format().is_plain_float() => device.quantize(matrix, format)?,
                 Some(format) => device.quantize(&device.dequantize(matrix, Format::F32)?, format)?,
                 None => matrix.clone(),
             };
-            let weight = device.prepare(&converted).activations(activations).run()?;
-            for (&got, &exact) in self.product(&weight, matrix.shape().cols(), activations)?.iter().zip(reference) {
+            bits += converted.format().bits_per_weight(matrix.shape()) * workload::weights_in(matrix);
+            weights.push(device.prepare(&converted).activations(activations).run()?);
+        }
+        self.compile(&weights, activations)?;
+        let (mut noise, mut signal) = (0.0, 0.0);
+        for (weight, reference) in weights.iter().zip(&self.references) {
+            for (&got, &exact) in self.product(weight, weight.shape().cols(), activations)?.iter().zip(reference) {
                 noise += (f64::from(got) - f64::from(exact)).powi(2);
                 signal += f64::from(exact).powi(2);
             }
-            bits += converted.format().bits_per_weight(matrix.shape()) * workload::weights_in(matrix);
-            weights.push(weight);
             bar.inc(1);
         }
         let error = if noise == 0.0 { 0.0 } else { (noise / signal).sqrt() };
