@@ -14,6 +14,8 @@ pub(super) struct Dispatch {
     pub pipeline: Arc<Pipeline>,
     pub bindings: wgpu::BindGroup,
     pub workgroups: [u32; 2],
+    /// In multiply-adds.
+    pub work: u64,
 }
 
 /// Dispatches, with all that they need to be submitted, more than once if wanted.
@@ -23,10 +25,8 @@ pub(super) struct Batch {
     /// One for each dispatch.
     pub params: Vec<Params>,
     pub chunks: Vec<Arc<Chunk>>,
-    /// In multiply-adds.
-    pub work: u64,
-    /// The same, with those of cooperative matrices counted for less.
-    pub load: u64,
+    /// The share of a submission that its work takes.
+    pub load: f64,
 }
 
 impl Batch {
@@ -35,7 +35,11 @@ impl Batch {
         self.dispatches.clear();
         self.params.clear();
         self.chunks.clear();
-        (self.work, self.load) = (0, 0);
+        self.load = 0.0;
+    }
+
+    pub fn work(&self) -> u64 {
+        self.dispatches.iter().map(|dispatch| dispatch.work).fold(0, u64::saturating_add)
     }
 
     pub fn uses(&self, chunk: &Chunk) -> bool {
@@ -61,7 +65,7 @@ impl Batch {
         });
         let mut pass =
             encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: Some("tilemul"), timestamp_writes });
-        for (slot, Dispatch { pipeline, bindings, workgroups: [x, y] }) in (0..).zip(&self.dispatches) {
+        for (slot, Dispatch { pipeline, bindings, workgroups: [x, y], .. }) in (0..).zip(&self.dispatches) {
             pass.set_pipeline(&pipeline.raw);
             pass.set_bind_group(0, bindings, &[]);
             pass.set_bind_group(1, &slots.group, &[slot * PARAMS_BYTES as u32]);

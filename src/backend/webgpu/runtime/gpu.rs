@@ -15,6 +15,7 @@ use super::super::shader::{Grid, Module, Shader};
 use super::adapter::describe;
 use super::dispatch::PARAMS_BYTES;
 use super::lifetime::Closer;
+use super::pace::Quota;
 use crate::backend::DeviceOptions;
 use crate::cache::{Cache, lock};
 use crate::error::error;
@@ -54,6 +55,7 @@ pub(super) struct Pipeline {
     /// Each binding's name, and whether it is writable.
     pub slots: Vec<(String, bool)>,
     pub grid: Grid,
+    pub quota: Arc<Quota>,
 }
 
 impl Pipeline {
@@ -238,7 +240,7 @@ impl Gpu {
             },
             cache: None,
         });
-        Pipeline { shader, raw, layout, slots, grid }
+        Pipeline { shader, raw, layout, slots, grid, quota: Arc::new(Quota::new(self.adapter.class)) }
     }
 }
 

@@ -10,6 +10,7 @@ mod gpu;
 mod lifetime;
 mod matmul;
 mod memory;
+mod pace;
 mod queue;
 mod stream;
 mod tasks;

@@ -1,7 +1,7 @@
 //! A stream's recorded work: how a dispatch is bound, and when it is submitted.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::thread::{self, ThreadId};
 
 use super::super::shader::Shader;
@@ -9,6 +9,7 @@ use super::batch::{Batch, Dispatch, Slots, bind};
 use super::dispatch::{Binding, Params, Piece, Window};
 use super::gpu::{Gpu, Pipeline};
 use super::memory::Chunk;
+use super::pace::Lap;
 use crate::Result;
 use crate::error::{ensure, error};
 
@@ -20,9 +21,6 @@ const MOST_IN_FLIGHT: usize = 64;
 const MOST_STAGED_BYTES: u64 = 64 << 20;
 /// Recorded work keeps dropped tensors alive, so it is also submitted once this much has been allocated.
 const MOST_ALLOCATED_BYTES: u64 = 256 << 20;
-/// A device with cooperative matrices runs them at least this much faster than the slowest of its class runs anything.
-/// So it can take that much more in a submission, each of which costs the host as much as ten calls.
-const MATRIX_SPEEDUP: u64 = 4;
 
 pub(super) struct Queue {
     open: Batch,
@@ -30,6 +28,8 @@ pub(super) struct Queue {
     held: HashMap<ThreadId, Batch>,
     /// With the bytes that each has staged.
     in_flight: VecDeque<(wgpu::SubmissionIndex, u64)>,
+    /// It lives until its last submission is known to be done.
+    lap: Weak<Lap>,
     /// What writes have staged since the last submission.
     pub staged_bytes: u64,
     allocated_bytes: u64,
@@ -43,8 +43,8 @@ pub(super) struct Queue {
 
 impl Queue {
     pub fn new(gpu: Arc<Gpu>) -> Self {
-        let (open, held, in_flight, spares) = Default::default();
-        Self { gpu, open, held, in_flight, staged_bytes: 0, allocated_bytes: 0, slots: None, spares }
+        let (open, held, in_flight, lap, spares) = Default::default();
+        Self { gpu, open, held, in_flight, lap, staged_bytes: 0, allocated_bytes: 0, slots: None, spares }
     }
 
     /// Sets this thread's dispatches apart, until [`Self::release`].
@@ -98,9 +98,26 @@ impl Queue {
         }
         let pipeline = self.resolve_sharing(pipeline, &mut windows)?;
         self.push(pipeline, windows, piece, params)?;
-        let Batch { dispatches, load, .. } = &self.open;
-        let is_full = dispatches.len() >= MOST_DISPATCHES || *load >= self.gpu.adapter.class.longest_work() / 2;
-        if is_full { self.flush() } else { Ok(()) }
+        match &self.open {
+            Batch { load: 1.0.., .. } => self.flush_and_time(),
+            Batch { dispatches, .. } if dispatches.len() >= MOST_DISPATCHES => self.flush(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Lets the shaders of a full submission earn a larger quota, if the device turns out to be quick.
+    fn flush_and_time(&mut self) -> Result<()> {
+        // `Instant` does not work in a browser.
+        if cfg!(target_family = "wasm") {
+            return self.flush();
+        }
+        let mut lap = self.lap.upgrade().map_or_else(Lap::start, Arc::unwrap_or_clone);
+        self.open.dispatches.iter().for_each(|dispatch| lap.add(&dispatch.pipeline.quota, dispatch.work));
+        self.flush()?;
+        let lap = Arc::new(lap);
+        self.lap = Arc::downgrade(&lap);
+        self.gpu.queue.on_submitted_work_done(move || lap.finish());
+        Ok(())
     }
 
     /// WebGPU lets one dispatch read a buffer that it writes only through writable bindings that don't overlap.
@@ -140,13 +157,11 @@ impl Queue {
         let bindings = self.gpu.bind_groups.get_or_make(&(pipeline.layout.clone(), places), || {
             bind(&self.gpu, &pipeline.layout, windows.iter().map(|window| (&window.chunk.raw, window.bytes.clone())))
         })?;
-        let is_quick = matches!(pipeline.shader, Shader::Product(product) if product.plan.instruction.is_cooperative());
-        let batch = self.batch();
-        batch.dispatches.push(Dispatch { workgroups: piece.workgroups(pipeline.grid), pipeline, bindings });
+        let (batch, work) = (self.batch(), piece.work());
+        batch.load += pipeline.quota.share(work);
+        batch.dispatches.push(Dispatch { workgroups: piece.workgroups(pipeline.grid), work, pipeline, bindings });
         batch.params.push(params);
         batch.chunks.extend(windows.into_iter().map(|window| window.chunk));
-        batch.work = batch.work.saturating_add(piece.work());
-        batch.load = batch.load.saturating_add(piece.work() / if is_quick { MATRIX_SPEEDUP } else { 1 });
         Ok(())
     }
 

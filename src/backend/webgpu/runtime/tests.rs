@@ -33,8 +33,22 @@ fn long_work_is_cut_into_brief_dispatches() -> Result<()> {
     // It is held, and so never runs.
     let (batch, product) = stream.hold(|| device.matmul(&x, &weight).run())?;
     let work = |params: &Params| (0..4).map(|axis| u64::from(params.end[axis] - params.start[axis])).product::<u64>();
-    assert!(batch.work >= 3 * longest && batch.params.iter().all(|params| work(params) <= longest));
+    assert!(batch.work() >= 3 * longest && batch.params.iter().all(|params| work(params) <= longest));
+    assert!(batch.load >= 6.0, "a shader of unknown speed fills a submission with half of what is safe");
     product.map(drop)
+}
+
+#[test]
+fn a_full_batch_is_submitted_unasked() -> Result<()> {
+    let Ok(device) = Device::new(BackendKind::WebGpu) else { return Ok(()) };
+    let (stream, x) = (downcast::<WebGpuStream>(device.stream())?, device.upload(&[3.0_f32], [1, 1])?);
+    for (load, is_submitted) in [(0.9, false), (1.0, true)] {
+        lock(&stream.queue).batch().load = load;
+        let square = device.matmul(&x, &x).run()?;
+        assert_eq!(lock(&stream.queue).batch().dispatches.is_empty(), is_submitted);
+        assert_eq!(square.to_vec::<f32>()?, [9.0]);
+    }
+    Ok(())
 }
 
 #[test]

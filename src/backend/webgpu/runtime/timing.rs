@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use wgpu::BufferUsages;
 
 use super::batch::Batch;
+use super::pace::LONGEST_SUBMISSION;
 use super::stream::WebGpuStream;
 use crate::Result;
 use crate::backend::{Recorder, Stream};
@@ -12,8 +13,6 @@ use crate::cache::lock;
 use crate::error::ensure;
 use crate::plan::webgpu::Class;
 
-/// Far from the two seconds that a watchdog allows.
-const LONGEST_SUBMISSION: Duration = Duration::from_millis(200);
 /// How long a GPU works before it is timed.
 const WAKING: Duration = Duration::from_millis(100);
 
@@ -24,7 +23,7 @@ impl WebGpuStream {
         recorded?;
 
         // The bound on work is for a slow device. A quick one shows, in several submissions, that one would do.
-        let is_brief = batch.work <= self.gpu.adapter.class.longest_work()
+        let is_brief = batch.work() <= self.gpu.adapter.class.longest_work()
             || self.time_on_host(record).await? <= LONGEST_SUBMISSION;
         let has_clock =
             self.gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) && !batch.dispatches.is_empty();
