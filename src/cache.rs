@@ -43,8 +43,8 @@ impl<K: Clone + Eq + Hash, V: Clone> Cache<K, V> {
     }
 
     #[cfg(feature = "webgpu")]
-    pub fn retain(&self, is_kept: impl Fn(&K) -> bool) {
-        lock(&self.generations).iter_mut().for_each(|generation| generation.retain(|key, _| is_kept(key)));
+    pub fn retain(&self, is_kept: impl Fn(&K, &V) -> bool) {
+        lock(&self.generations).iter_mut().for_each(|generation| generation.retain(|key, value| is_kept(key, value)));
     }
 
     /// `make` runs unlocked, so that threads compile in parallel.

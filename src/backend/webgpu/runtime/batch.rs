@@ -13,6 +13,7 @@ use crate::Result;
 pub(super) struct Dispatch {
     pub pipeline: Arc<Pipeline>,
     pub bindings: wgpu::BindGroup,
+    pub params: Params,
     pub workgroups: [u32; 2],
     /// In multiply-adds.
     pub work: u64,
@@ -21,9 +22,7 @@ pub(super) struct Dispatch {
 /// Dispatches, with all that they need to be submitted, more than once if wanted.
 #[derive(Default)]
 pub(super) struct Batch {
-    pub dispatches: Vec<Dispatch>,
-    /// One for each dispatch.
-    pub params: Vec<Params>,
+    pub dispatches: Vec<Arc<Dispatch>>,
     pub chunks: Vec<Arc<Chunk>>,
     /// The share of a submission that its work takes.
     pub load: f64,
@@ -33,7 +32,6 @@ impl Batch {
     /// Keeps the room for the next dispatches.
     pub fn clear(&mut self) {
         self.dispatches.clear();
-        self.params.clear();
         self.chunks.clear();
         self.load = 0.0;
     }
@@ -57,7 +55,8 @@ impl Batch {
         if self.dispatches.is_empty() {
             return;
         }
-        gpu.queue.write_buffer(&slots.buffer, 0, bytemuck::cast_slice(&self.params));
+        let params: Vec<Params> = self.dispatches.iter().map(|dispatch| dispatch.params).collect();
+        gpu.queue.write_buffer(&slots.buffer, 0, bytemuck::cast_slice(&params));
         let timestamp_writes = timestamps.map(|query_set| wgpu::ComputePassTimestampWrites {
             query_set,
             beginning_of_pass_write_index: Some(0),
@@ -65,7 +64,8 @@ impl Batch {
         });
         let mut pass =
             encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: Some("tilemul"), timestamp_writes });
-        for (slot, Dispatch { pipeline, bindings, workgroups: [x, y], .. }) in (0..).zip(&self.dispatches) {
+        for (slot, dispatch) in (0..).zip(&self.dispatches) {
+            let Dispatch { pipeline, bindings, workgroups: [x, y], .. } = &**dispatch;
             pass.set_pipeline(&pipeline.raw);
             pass.set_bind_group(0, bindings, &[]);
             pass.set_bind_group(1, &slots.group, &[slot * PARAMS_BYTES as u32]);
@@ -87,7 +87,7 @@ impl Slots {
     }
 
     pub fn fit(&self, batch: &Batch) -> bool {
-        self.buffer.size() >= batch.params.len() as u64 * PARAMS_BYTES
+        self.buffer.size() >= batch.dispatches.len() as u64 * PARAMS_BYTES
     }
 }
 

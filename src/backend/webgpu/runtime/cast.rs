@@ -9,11 +9,11 @@ use super::super::shader::{CastPass, HEADER_WORDS, Shader, Tiling};
 use super::dispatch::{self, Axis, Binding, Piece};
 use super::gpu::Gpu;
 use super::memory::VECTOR_BYTES;
+use super::script::{Pass, Script};
 use super::stream::WebGpuStream;
 use super::tasks::{MATRIX, bindings};
 use crate::Result;
 use crate::backend::{CastTask, PlaneView};
-use crate::cache::lock;
 use crate::error::ensure;
 use crate::format::{Element, Shape};
 use crate::plan::cast::{BAND_ROWS, Encoding, MX_BLOCK, Pairing, WORD_COLS};
@@ -71,7 +71,7 @@ impl Step {
 }
 
 impl WebGpuStream {
-    pub fn cast(&self, mut tiling: Tiling, task: &CastTask) -> Result<()> {
+    pub fn cast(&self, mut tiling: Tiling, task: &CastTask) -> Result<Script<'_>> {
         let (signature, half) = (&mut tiling.signature, task.x.shape.cols / 2);
         if signature.parts() == 2 && !half.is_multiple_of(WORD_COLS as usize) {
             signature.pairing = Pairing::Straddling;
@@ -91,18 +91,12 @@ impl WebGpuStream {
         }
         let steps = Job { stream: self, tiling, task, shape, common }.steps(cleared)?;
 
-        let mut passes = Vec::new();
-        for step @ Step { shader, rows, .. } in &steps {
+        steps.iter().try_fold(Script::new(self), |script, step @ Step { shader, rows, .. }| {
             let (bindings, pieces) = step.bind(&self.gpu)?;
             // As shaders/cast/cast_arguments.wgsl reads them.
             let sizes = [rows.len(), rows.start, shape.rows, shape.cols, half, cleared].map(|size| size as u32);
             let arguments = [&sizes[..], &[task.clamp.limit, task.clamp.alpha].map(f32::to_bits)].concat();
-            passes.push((self.gpu.pipeline(shader)?, pieces, bindings, arguments));
-        }
-        // The workspace is shared, so no other thread's pass may come between these.
-        let mut queue = lock(&self.queue);
-        passes.iter().try_for_each(|(pipeline, pieces, bindings, arguments)| {
-            pieces.iter().try_for_each(|piece| queue.dispatch(pipeline, bindings, piece, arguments))
+            script.then(&Pass { pipeline: self.gpu.pipeline(shader)?, pieces, bindings }, &arguments)
         })
     }
 }

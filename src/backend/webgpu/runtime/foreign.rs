@@ -51,7 +51,7 @@ pub(crate) fn record<T, E: From<Error>>(
     let (gpu, (batch, result)) = (&*stream.gpu, stream.hold(calls)?);
     let value = result?;
     // The encoder may be submitted at any time, so it gets parameters of its own and keeps every buffer alive.
-    let slots = Slots::new(gpu, batch.params.len())?;
+    let slots = Slots::new(gpu, batch.dispatches.len())?;
     batch.chunks.iter().for_each(|chunk| chunk.share());
     gpu.scoped(|| batch.encode(gpu, &slots, encoder, None))?;
     Ok(gpu.check().map(|()| value)?)

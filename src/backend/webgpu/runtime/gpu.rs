@@ -4,7 +4,6 @@
 mod wide_subgroups;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::pin::pin;
@@ -16,6 +15,7 @@ use super::adapter::describe;
 use super::dispatch::PARAMS_BYTES;
 use super::lifetime::Closer;
 use super::pace::Quota;
+use super::reuse::Bound;
 use crate::backend::DeviceOptions;
 use crate::cache::{Cache, lock};
 use crate::error::error;
@@ -25,9 +25,6 @@ use crate::{Error, Result};
 
 /// Keeps every address within a binding far from overflowing 32 bits.
 const LARGEST_BUFFER: u64 = 1 << 30;
-
-/// By layout, and by each binding's chunk and bytes.
-pub(super) type BindGroups = Cache<(wgpu::BindGroupLayout, Vec<(u64, Range<u64>)>), wgpu::BindGroup>;
 
 pub(super) struct Gpu {
     pub device: wgpu::Device,
@@ -40,7 +37,7 @@ pub(super) struct Gpu {
     pub binding_bytes: u64,
     pub binding_alignment: u64,
     pub params_layout: wgpu::BindGroupLayout,
-    pub bind_groups: Arc<BindGroups>,
+    pub bound: Arc<Bound>,
     pipelines: Cache<(Shader, u32), Arc<Pipeline>>,
     /// The first failure that no call was there to return. Work was lost with it, so every later read fails.
     failure: Arc<OnceLock<Error>>,
@@ -80,7 +77,7 @@ impl Gpu {
             binding_bytes: limits.max_storage_buffer_binding_size.min(buffer_bytes) & !0xFF,
             binding_alignment: limits.min_storage_buffer_offset_alignment.max(16).into(),
             params_layout: bind_group_layout(&device, &[params]),
-            bind_groups: Arc::new(Cache::new(2048)),
+            bound: Arc::new(Bound::new()),
             pipelines: Cache::new(1024),
             queue,
             device,

@@ -3,7 +3,8 @@
 use super::super::shader::{Product, Shader};
 use super::dispatch::{self, Axis, Binding, Piece};
 use super::memory::Allocation;
-use super::stream::{Pass, WebGpuStream, Workspace};
+use super::script::{Pass, Script};
+use super::stream::{WebGpuStream, Workspace};
 use super::tasks::{MATRIX, Names, SOURCE, bindings, planes};
 use crate::Result;
 use crate::backend::{MatmulTask, PlaneView, View};
@@ -29,7 +30,7 @@ fn kept_peaks(view: &View) -> Result<Option<PlaneView>> {
 }
 
 impl WebGpuStream {
-    pub fn matmul(&self, mut product: Product, task: &MatmulTask) -> Result<()> {
+    pub fn matmul(&self, mut product: Product, task: &MatmulTask) -> Result<Script<'_>> {
         let MatmulTask { a, b, out, alpha, bias, addend } = *task;
         let [for_partial, for_a, for_b] = self.workspaces();
         let peaks_of = |view: &View, workspace: &Workspace| match kept_peaks(view)? {
@@ -38,9 +39,11 @@ impl WebGpuStream {
             None => workspace.plane(self, peaks_shape(view)).map(|room| (Some(room), true)),
         };
         let ((a_peak, searches_a), (b_peak, searches_b)) = (peaks_of(a, for_a)?, peaks_of(b, for_b)?);
-        let mut searches = Vec::new();
+        let mut script = Script::new(self);
         for (view, peak) in [(a, a_peak.as_ref().filter(|_| searches_a)), (b, b_peak.as_ref().filter(|_| searches_b))] {
-            searches.extend(peak.map(|peak| self.find_peaks(view, peak)).transpose()?);
+            if let Some(peak) = peak {
+                script = script.then(&self.find_peaks(view, peak)?, &[])?;
+            }
         }
 
         let [a_codes, a_scale, a_shift, a_tensor_scale] = planes(A, a, [Axis::ROW, Axis::K]);
@@ -65,7 +68,7 @@ impl WebGpuStream {
             let pieces = cut(&bindings)?;
             if pieces.iter().all(|piece| piece.k() == whole.k()) {
                 let multiplying = Pass { pipeline: pipeline(product, &pieces)?, pieces, bindings };
-                return self.record(searches.iter().chain([&multiplying]), &arguments);
+                return script.then(&multiplying, &arguments);
             }
         }
 
@@ -81,13 +84,14 @@ impl WebGpuStream {
             pieces: dispatch::pieces(&self.gpu, Piece::whole(out.shape, 0), &second, 0)?,
             bindings: second,
         };
-        self.record(searches.iter().chain([&multiplying, &adding]), &arguments)
+        script.then(&multiplying, &arguments)?.then(&adding, &arguments)
     }
 
     /// Finds the peaks of a weight that never changes, so that no matmul has to.
     pub fn keep_peaks(&self, weight: &View) -> Result<()> {
         let room = PlaneView::allocate(self, Element::I32, peaks_shape(weight))?;
-        self.record([&self.find_peaks(weight, Allocation::of(&weight.codes)?.peaks.get_or_init(|| room))?], &[])
+        let search = self.find_peaks(weight, Allocation::of(&weight.codes)?.peaks.get_or_init(|| room))?;
+        Script::new(self).then(&search, &[])?.record()
     }
 
     /// The pass that fills `peak` with a bound on each row of `view`, as one row for each matrix.

@@ -7,8 +7,9 @@ use std::sync::{Arc, OnceLock};
 
 use wgpu::BufferUsages;
 
-use super::gpu::{BindGroups, Gpu};
+use super::gpu::Gpu;
 use super::lifetime::Closer;
+use super::reuse::Bound;
 use crate::Result;
 use crate::backend::{Memory, PlaneView, downcast};
 use crate::error::ensure;
@@ -28,7 +29,7 @@ pub(super) struct Chunk {
     pub id: u64,
     /// The caller holds it too, itself or through an encoder.
     is_shared: AtomicBool,
-    bind_groups: Arc<BindGroups>,
+    bound: Arc<Bound>,
     /// Dropped last, since a tensor may outlive its device's other handles.
     _closer: Arc<Closer>,
 }
@@ -42,8 +43,8 @@ impl Chunk {
     fn of(gpu: &Gpu, raw: wgpu::Buffer) -> Arc<Self> {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let id = COUNT.fetch_add(1, Ordering::Relaxed);
-        let (bind_groups, _closer) = (gpu.bind_groups.clone(), gpu.closer.clone());
-        Arc::new(Self { bytes: raw.size(), raw, id, is_shared: false.into(), bind_groups, _closer })
+        let (bound, _closer) = (gpu.bound.clone(), gpu.closer.clone());
+        Arc::new(Self { bytes: raw.size(), raw, id, is_shared: false.into(), bound, _closer })
     }
 
     #[cfg(feature = "wgpu31")]
@@ -56,7 +57,7 @@ impl Drop for Chunk {
     /// A cached bind group would otherwise hold the memory. Submitted work still finishes first.
     fn drop(&mut self) {
         if *self.is_shared.get_mut() {
-            self.bind_groups.retain(|(_, places)| places.iter().all(|(id, _)| *id != self.id));
+            self.bound.forget(self);
         } else {
             self.raw.destroy();
         }
@@ -102,6 +103,11 @@ impl Allocation {
         let chunk = Chunk::of(gpu, buffer);
         chunk.share();
         Self { chunk_bytes: chunk.bytes, chunks: vec![chunk], peaks: OnceLock::new() }
+    }
+
+    /// Never reused.
+    pub fn id(&self) -> u64 {
+        self.chunks[0].id
     }
 
     pub fn allows(&self, usage: BufferUsages) -> bool {

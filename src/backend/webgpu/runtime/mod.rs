@@ -12,6 +12,8 @@ mod matmul;
 mod memory;
 mod pace;
 mod queue;
+mod reuse;
+mod script;
 mod stream;
 mod tasks;
 #[cfg(test)]
@@ -20,6 +22,7 @@ mod timing;
 mod transfer;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::Result;
 use crate::backend::{Backend, DeviceOptions, Program, Stream};
@@ -36,7 +39,11 @@ pub(in crate::backend) async fn open(options: &DeviceOptions) -> Result<Arc<dyn 
 struct WebGpu(WebGpuStream);
 
 /// Which shaders a kernel needs depends on where its tensors lie, so they are compiled when it is launched.
-struct Deferred(Kernel);
+struct Deferred {
+    kernel: Kernel,
+    /// Never reused, so it can name the kernel in a cache.
+    id: u64,
+}
 
 impl Program for Deferred {}
 
@@ -61,6 +68,7 @@ impl Backend for WebGpu {
     }
 
     fn compile(&self, kernel: &Kernel) -> Result<Arc<dyn Program>> {
-        Ok(Arc::new(Deferred(kernel.clone())))
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        Ok(Arc::new(Deferred { kernel: kernel.clone(), id: COUNT.fetch_add(1, Ordering::Relaxed) }))
     }
 }

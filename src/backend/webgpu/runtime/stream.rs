@@ -1,5 +1,6 @@
 //! A stream: a queue of commands, and the workspace that they share.
 
+use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -8,9 +9,10 @@ use super::super::shader::Shader;
 use super::Deferred;
 use super::batch::Batch;
 use super::dispatch::{self, Binding, Piece};
-use super::gpu::{Gpu, Pipeline};
-use super::memory::{Allocation, VECTOR_BYTES};
+use super::gpu::Gpu;
+use super::memory::{Allocation, Chunk, VECTOR_BYTES};
 use super::queue::Queue;
+use super::script::{Pass, Script};
 use crate::backend::{Memory, Pending, PlaneView, Program, Recorder, Stream, Task, downcast};
 use crate::cache::lock;
 use crate::error::ensure;
@@ -22,14 +24,15 @@ pub(super) struct WebGpuStream {
     pub gpu: Arc<Gpu>,
     pub queue: Arc<Mutex<Queue>>,
     /// For open and for held work, which may run in the middle of the other.
-    workspaces: Arc<[[Workspace; 3]; 2]>,
+    scratch: Arc<[Scratch; 2]>,
 }
 
-/// One shader over a whole job.
-pub(super) struct Pass<'a> {
-    pub pipeline: Arc<Pipeline>,
-    pub pieces: Vec<Piece>,
-    pub bindings: Vec<Binding<'a>>,
+/// Every call shares this, so it records all its passes in one go.
+#[derive(Default)]
+struct Scratch {
+    workspaces: [Workspace; 3],
+    /// By binding.
+    spares: Mutex<HashMap<usize, Arc<Chunk>>>,
 }
 
 /// Scratch memory that only grows. It holds whatever the last call left.
@@ -71,12 +74,26 @@ impl Workspace {
 impl WebGpuStream {
     pub fn new(gpu: Gpu) -> Self {
         let gpu = Arc::new(gpu);
-        Self { queue: Arc::new(Mutex::new(Queue::new(gpu.clone()))), workspaces: Default::default(), gpu }
+        Self { queue: Arc::new(Mutex::new(Queue::new(gpu.clone()))), scratch: Arc::default(), gpu }
     }
 
-    /// Every call shares these, so it records all its passes in one go.
+    fn scratch(&self) -> &Scratch {
+        &self.scratch[usize::from(self.is_held())]
+    }
+
     pub fn workspaces(&self) -> &[Workspace; 3] {
-        &self.workspaces[usize::from(self.is_held())]
+        &self.scratch().workspaces
+    }
+
+    /// Room for the input in a binding, if it overlaps an output.
+    pub fn spare(&self, slot: usize, bytes: u64) -> Result<Arc<Chunk>> {
+        let mut spares = lock(&self.scratch().spares);
+        let spare = match spares.remove(&slot).filter(|spare| spare.bytes >= bytes) {
+            Some(spare) => spare,
+            None => Chunk::new(&self.gpu, bytes)?,
+        };
+        spares.insert(slot, spare.clone());
+        Ok(spare)
     }
 
     /// What this thread records inside `calls`, which is not submitted.
@@ -96,15 +113,8 @@ impl WebGpuStream {
     /// Records `shader` over every row and column of `shape`.
     pub fn run(&self, shader: &Shader, shape: Shape, bindings: &[Binding], arguments: &[u32]) -> Result<()> {
         let pieces = dispatch::pieces(&self.gpu, Piece::whole(shape, 0), bindings, 0)?;
-        self.record([&Pass { pipeline: self.gpu.pipeline(shader)?, pieces, bindings: bindings.to_vec() }], arguments)
-    }
-
-    /// Records `passes`, with no other thread's between them.
-    pub fn record<'a>(&self, passes: impl IntoIterator<Item = &'a Pass<'a>>, arguments: &[u32]) -> Result<()> {
-        let mut queue = lock(&self.queue);
-        passes.into_iter().try_for_each(|Pass { pipeline, pieces, bindings }| {
-            pieces.iter().try_for_each(|piece| queue.dispatch(pipeline, bindings, piece, arguments))
-        })
+        let pass = Pass { pipeline: self.gpu.pipeline(shader)?, pieces, bindings: bindings.to_vec() };
+        Script::new(self).then(&pass, arguments)?.record()
     }
 }
 
@@ -135,7 +145,7 @@ impl Stream for WebGpuStream {
 
     fn launch(&self, program: &dyn Program, task: &Task) -> Result<()> {
         self.gpu.check()?;
-        self.run_task(&downcast::<Deferred>(program)?.0, task)
+        self.run_task(downcast::<Deferred>(program)?, task)
     }
 
     fn is_held(&self) -> bool {

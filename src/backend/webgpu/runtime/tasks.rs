@@ -1,14 +1,16 @@
 //! The passes that each task takes, and the planes that they are given.
 
 use super::super::shader::{CastPass, Conversion, MOST_BINDINGS, Shader, Step};
+use super::Deferred;
 use super::dispatch::{Axis, Binding};
 use super::memory::VECTOR_BYTES;
+use super::reuse::Call;
 use super::stream::WebGpuStream;
 use crate::Result;
 use crate::backend::{PlaneView, Task, View};
 use crate::error::error;
 use crate::format::{Element, Plane, Shape};
-use crate::plan::{Kernel, Order};
+use crate::plan::Order;
 
 /// The names of a tensor's codes, scales, shifts and tensor scales in a shader.
 pub(super) type Names = [&'static str; 4];
@@ -50,10 +52,14 @@ pub(super) fn planes(
 }
 
 impl WebGpuStream {
-    pub fn run_task(&self, kernel: &Kernel, task: &Task) -> Result<()> {
+    pub fn run_task(&self, Deferred { kernel, id }: &Deferred, task: &Task) -> Result<()> {
         match (*task, Shader::main_pass(&self.gpu.adapter, kernel)) {
-            (Task::Matmul(task), Shader::Product(product)) => self.matmul(product, &task),
-            (Task::Cast(task), Shader::Cast(CastPass::Codes(tiling))) => self.cast(tiling, task),
+            (Task::Matmul(task), Shader::Product(product)) => {
+                self.record_call(Call::matmul(*id, &task)?, || self.matmul(product, &task))
+            }
+            (Task::Cast(task), Shader::Cast(CastPass::Codes(tiling))) => {
+                self.record_call(Call::cast(*id, task)?, || self.cast(tiling, task))
+            }
             (Task::Matmul(_) | Task::Cast(_), _) => Err(error!(Internal, "a task was launched with another's kernel")),
             (Task::Quantize { source, target }, _) => self.quantize(source, target),
             (Task::Dequantize { source, target }, shader) => {

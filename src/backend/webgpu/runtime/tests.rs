@@ -33,7 +33,7 @@ fn long_work_is_cut_into_brief_dispatches() -> Result<()> {
     // It is held, and so never runs.
     let (batch, product) = stream.hold(|| device.matmul(&x, &weight).run())?;
     let work = |params: &Params| (0..4).map(|axis| u64::from(params.end[axis] - params.start[axis])).product::<u64>();
-    assert!(batch.work() >= 3 * longest && batch.params.iter().all(|params| work(params) <= longest));
+    assert!(batch.work() >= 3 * longest && batch.dispatches.iter().all(|dispatch| work(&dispatch.params) <= longest));
     assert!(batch.load >= 6.0, "a shader of unknown speed fills a submission with half of what is safe");
     product.map(drop)
 }
