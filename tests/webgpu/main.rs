@@ -2,6 +2,7 @@
 
 mod engine;
 mod matrices;
+mod repeats;
 #[cfg(feature = "cli")]
 mod tune;
 
