@@ -97,11 +97,17 @@ impl Piece {
         (0..4).map(|axis| self.length(axis).max(1)).fold(1, u64::saturating_mul)
     }
 
+    /// The box that its tiles cover. A tile takes as long however little of it is used.
+    pub fn in_whole_tiles(mut self, grid: Grid) -> Self {
+        for (axis, size) in [1, 2].into_iter().zip(grid.tile.map(u64::from)) {
+            self.start[axis] -= self.start[axis] % size;
+            self.end[axis] = self.end[axis].next_multiple_of(size);
+        }
+        self
+    }
+
     pub fn workgroups(&self, grid: Grid) -> [u32; 2] {
-        let tiles = |axis: usize| {
-            let size = u64::from(grid.tile[axis - 1]);
-            self.end[axis].div_ceil(size) - self.start[axis] / size
-        };
+        let tiles = |axis: usize| self.in_whole_tiles(grid).length(axis) / u64::from(grid.tile[axis - 1]);
         let count = self.length(0) * tiles(1) * tiles(2) * u64::from(grid.workgroups_per_tile);
         let count = count.div_ceil(grid.tiles_per_workgroup.into());
         let folds = count.div_ceil(MOST_WORKGROUPS).max(1);

@@ -90,7 +90,7 @@ impl<'a> Script<'a> {
         let bindings = gpu.bound.groups.get_or_make(&(layout.clone(), places), || {
             bind(gpu, layout, windows.iter().map(|window| (&window.chunk.raw, window.bytes.clone())))
         })?;
-        let (workgroups, work) = (piece.workgroups(pipeline.grid), piece.work());
+        let (workgroups, work) = (piece.workgroups(pipeline.grid), piece.in_whole_tiles(pipeline.grid).work());
         self.dispatches.push(Arc::new(Dispatch { pipeline, bindings, params, workgroups, work }));
         for Window { chunk, .. } in windows {
             if self.chunks.iter().all(|known| known.id != chunk.id) {

@@ -39,6 +39,16 @@ fn long_work_is_cut_into_brief_dispatches() -> Result<()> {
 }
 
 #[test]
+fn one_row_counts_for_as_much_work_as_its_tile() -> Result<()> {
+    let Ok(device) = Device::new(BackendKind::WebGpu) else { return Ok(()) };
+    let device = device.pinned("block", "32x32x16")?.pinned("split_k", "1")?;
+    let (stream, x) = (downcast::<WebGpuStream>(device.stream())?, device.upload(&[1.0_f32; 64], [1, 64])?);
+    let (batch, product) = stream.hold(|| device.matmul(&x, &x).run())?;
+    assert_eq!(batch.work(), 32 * 32 * 64);
+    product.map(drop)
+}
+
+#[test]
 fn a_full_batch_is_submitted_unasked() -> Result<()> {
     let Ok(device) = Device::new(BackendKind::WebGpu) else { return Ok(()) };
     let (stream, x) = (downcast::<WebGpuStream>(device.stream())?, device.upload(&[3.0_f32], [1, 1])?);
