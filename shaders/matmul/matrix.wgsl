@@ -151,9 +151,7 @@ fn warp_origin(warp: u32) -> vec2<u32> { return vec2(warp / WARPS_N * WARP_M, wa
 
 #set ROWS = WARP_M // WARP_K
 #set COLS = WARP_N // WARP_K
-@compute @workgroup_size(THREADS)
-fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32, @builtin(subgroup_id) subgroup: u32) {
-    let work = locate_work(group);
+fn multiply(work: Work, thread: u32, subgroup: u32) {
     // A driver may choose narrower subgroups than its widest. The extra ones repeat the others' work.
     let warp = subgroup % WARPS;
     let mine = warp_origin(warp);
@@ -212,7 +210,7 @@ fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32, @builtin
             workgroupBarrier();
             if 4u * THREADS <= DRAINED || 4u * thread < DRAINED {
 #for q in range(QUADS)
-                emit(at{{ q }}, work.split, vec4<Sum>(without_boosts(quad{{ q }}, boosts{{ q }})));
+                emit(at{{ q }}, work, vec4<Sum>(without_boosts(quad{{ q }}, boosts{{ q }})));
 #endfor
             }
         }
@@ -220,4 +218,22 @@ fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32, @builtin
         sums{{ i - 1 }} = sums{{ i }};
 #endfor
     }
+}
+
+@compute @workgroup_size(THREADS)
+fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32, @builtin(subgroup_id) subgroup: u32) {
+    var work = locate_work(group);
+#if IS_PARTIAL and aliases.Sum == "i32"
+    // f32 holds sums of integers exactly only over EXACT_K, so they are handed on after each such lap.
+    let k_end = work.k_end;
+    loop {
+        work.k_end = min(work.k_start + EXACT_K, k_end);
+        multiply(work, thread, subgroup);
+        if work.k_end == k_end { break; }
+        work.k_start = work.k_end;
+        work.is_first = false;
+    }
+#else
+    multiply(work, thread, subgroup);
+#endif
 }

@@ -82,6 +82,6 @@ fn main(
     if thread < QUADS {
         var total = vec4<Sum>();
         for (var part = 0u; part < parts; part++) { total += shares[thread * SHARES + part]; }
-        emit(work.origin + vec3(0u, 4u * thread / BLOCK_N, 4u * thread % BLOCK_N), work.split, total);
+        emit(work.origin + vec3(0u, 4u * thread / BLOCK_N, 4u * thread % BLOCK_N), work, total);
     }
 }

@@ -170,6 +170,6 @@ fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32) {
     );
     for (var i = 0u; i < WARP_M * WARP_N / 4u; i++) {
         let quad = mine + vec2(i / WARP_N * THREADS_M, i % WARP_N / 4u * THREADS_N);
-        emit(work.origin + vec3(0u, 4u * quad.x + i % 4u, 4u * quad.y), work.split, finished[i]);
+        emit(work.origin + vec3(0u, 4u * quad.x + i % 4u, 4u * quad.y), work, finished[i]);
     }
 }

@@ -42,6 +42,19 @@ fn each_row_of_activations_keeps_its_own_range() -> Result<()> {
 
 #[test]
 #[ignore = "needs cooperative matrices of 8x8"]
+fn integer_sums_stay_exact_past_what_f32_holds() -> Result<()> {
+    let device = Device::new(BackendKind::WebGpu)?.pinned("instruction", "coop.8x8.f16")?;
+    for (k, splits) in [(1025, "1"), (2048, "1"), (4099, "1"), (4099, "2")] {
+        let row: Vec<i8> = (0..k).map(|index| 127 - (index / 300) as i8).collect();
+        let x = device.upload(&row.repeat(9), [9, k])?;
+        let sums = device.pinned("split_k", splits)?.matmul(&x, &x).output(Format::I32).run()?;
+        assert_eq!(sums.to_vec::<i32>()?, [row.iter().map(|&code| i32::from(code).pow(2)).sum::<i32>(); 81]);
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs cooperative matrices of 8x8"]
 fn a_weight_that_is_too_fine_for_f16_can_still_be_prepared() -> Result<()> {
     let device = Device::new(BackendKind::WebGpu)?;
     let ones = device.upload(&[1.0_f32; 64], [1, 64])?;

@@ -119,7 +119,7 @@ pub(super) fn micros(adapter: &Adapter, problem: &Problem, plan: &Plan) -> f64 {
 
     let pass = |bytes: f64| DISPATCH_MICROS + bytes / bandwidth;
     let rounds = (k / longest_k(adapter.class, &signature, plan) as f64).ceil();
-    let reducing = if rounds * splits > 1.0 { rounds * pass(8.0 * batch * m * n * splits) } else { 0.0 };
+    let reducing = if rounds * splits > 1.0 { pass(rounds * 8.0 * batch * m * n * splits) } else { 0.0 };
     let boosting = |operand: Operand, rows: f64| match operand.format.scaling {
         _ if !is_boosted(plan, operand) || operand.order == Order::WithPeaks => 0.0,
         // Decoding a value takes about as long as reading four bytes.

@@ -27,7 +27,7 @@ const SOFTWARE_TILES: [(Tile, [u32; 2]); 2] = [(tile(16, 32, 16), [16, 16]), (ti
 const PADDING: u32 = 8;
 
 /// Products of int8 sum exactly in f32 over this much K.
-pub(super) const EXACT_K: u64 = 1 << 10;
+pub(crate) const EXACT_K: u32 = 1 << 10;
 
 pub(super) fn plans(adapter: &Adapter, signature: &Signature, pins: &Pins) -> Vec<Plan> {
     let Some(matrices) = adapter.matrices else { return Vec::new() };
@@ -58,6 +58,7 @@ pub(super) fn check(adapter: &Adapter, signature: &Signature, plan: &Plan) -> Re
     let (warp, size) = (plan.warp, plan.instruction.operand().1);
     require(warp.k == size && warp.m.min(warp.n) >= size, || format!("a fragment is {size}x{size}x{size}"))?;
     require(warp.m * warp.n <= 128 * adapter.lanes(), || "an invocation's registers hold at most 128 sums".into())?;
+    require(plan.block.k <= EXACT_K, || format!("a stage has a K of at most {EXACT_K}"))?;
     let takes_vectors = adapter.matrices.is_some_and(|matrices| matrices.load_from_vectors);
     require(plan.a_k1 == 1 || (plan.a_k1 == 4 && takes_vectors), || {
         "K1 is 1, or 4 where fragments load from vectors".into()

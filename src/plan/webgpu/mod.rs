@@ -11,7 +11,7 @@ use std::collections::HashSet;
 #[cfg(any(test, feature = "webgpu"))]
 pub(crate) use adapter::Matrices;
 pub(crate) use adapter::{Adapter, Class};
-pub(crate) use matrix::{is_boosted, stage_parts};
+pub(crate) use matrix::{EXACT_K, is_boosted, stage_parts};
 
 use super::{Candidate, Family, Instruction, Operand, Order, Pins, Plan, Problem, Scheduler, Signature, Tile};
 
@@ -90,10 +90,10 @@ pub(crate) fn run_length(plan: &Plan, threads: u32, operand: Operand, rows: u32)
     }
 }
 
-/// The most K that one dispatch may cover.
+/// The most K that workgroups sum before they must store partial sums.
 pub(crate) fn longest_k(class: Class, signature: &Signature, plan: &Plan) -> u64 {
     let sums_integers_in_f32 = signature.is_exact() && plan.instruction.is_cooperative();
-    class.longest_k().min(if sums_integers_in_f32 { matrix::EXACT_K * u64::from(plan.split_k) } else { u64::MAX })
+    class.longest_k().min(if sums_integers_in_f32 { u64::from(EXACT_K * plan.split_k) } else { u64::MAX })
 }
 
 fn workgroup_bytes(adapter: &Adapter, signature: &Signature, plan: &Plan) -> u32 {

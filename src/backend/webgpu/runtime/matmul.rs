@@ -56,14 +56,14 @@ impl WebGpuStream {
 
         product.out_is_aligned = u64::from(out.alignment()) >= out.element.bytes(4);
         let (whole, arguments) = (Piece::whole(out.shape, task.k()), [alpha.to_bits()]);
-        let longest_k = longest_k(self.gpu.adapter.class, &product.signature, &product.plan);
-        let cut = |bindings: &[Binding]| dispatch::pieces(&self.gpu, whole, bindings, longest_k);
+        let class = self.gpu.adapter.class;
+        let cut = |bindings: &[Binding]| dispatch::pieces(&self.gpu, whole, bindings, class.longest_k());
         let pipeline = |product: Product, pieces: &[Piece]| {
             let ragged_k = pieces.iter().any(|piece| !piece.k().end.is_multiple_of(product.k_step().into()));
             self.gpu.pipeline(&Shader::Product(Product { ragged_k, ..product }))
         };
 
-        if !product.is_partial {
+        if !product.is_partial && task.k() as u64 <= longest_k(class, &product.signature, &product.plan) {
             let bindings = bindings(operands.into_iter().chain(epilogue))?;
             let pieces = cut(&bindings)?;
             if pieces.iter().all(|piece| piece.k() == whole.k()) {

@@ -6,7 +6,7 @@ use super::convert::scaling_planes;
 use super::module::{Access, Module, shift_name};
 use super::{Grid, MOST_BINDINGS};
 use crate::format::Element;
-use crate::plan::webgpu::{Adapter, is_boosted, run_length, stage_parts, threads};
+use crate::plan::webgpu::{Adapter, EXACT_K, is_boosted, run_length, stage_parts, threads};
 use crate::plan::{Epilogue, Family, Instruction, Operand, Order, Plan, Scales, Scheduler, Signature};
 
 /// The pass that multiplies.
@@ -109,6 +109,7 @@ impl Product {
             _ if is_matrix => module
                 .variable("extensions", ["f16", "wgpu_cooperative_matrix"])
                 .constant("K1", plan.a_k1)
+                .constant("EXACT_K", EXACT_K)
                 .constant("PARTS", stage_parts(&signature, &plan))
                 .include(&["halves", "stage", "matrix"]),
             _ => module.include(&["stage", "tiled"]),
