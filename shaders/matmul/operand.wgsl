@@ -106,15 +106,23 @@ fn {{ x }}_inside(run: Run{{ X }}, q: u32) -> vec4<bool> {
 
 // Codes 4q to 4q + 3 of a run, from bit 0.
 fn {{ x }}_packed(run: Run{{ X }}, q: u32) -> {{ {32: "vec4<u32>", 16: "vec2<u32>"}[operand.bits] if operand.bits > 8 else "u32" }} {
-#if operand.bits == 32
-    return vec4(run.words[4u * q], run.words[4u * q + 1u], run.words[4u * q + 2u], run.words[4u * q + 3u]);
-#elif operand.bits == 16
-    return vec2(run.words[2u * q], run.words[2u * q + 1u]);
-#elif operand.bits == 8
-    return run.words[q];
+    // With bounds checks, an index that is not a literal can keep NVIDIA's compiler busy for minutes.
+    switch q {
+#for q in range(operand.run // 4)
+#set first = q * operand.bits // 8
+        case {{ "default" if loop.last else q ~ "u" }}: {
+#if operand.bits > 8
+            return vec{{ operand.bits // 8 }}(
+#for i in range(operand.bits // 8)
+                run.words[{{ first + i }}],
+#endfor
+            );
 #else
-    return run.words[q / 2u] >> (q % 2u * 16u);
+            return run.words[{{ first }}] >> {{ q * 4 * operand.bits % 32 }}u;
 #endif
+        }
+#endfor
+    }
 }
 
 // Values 4q to 4q + 3 of a run, times `factor`, with 0 for any outside the range of K.
