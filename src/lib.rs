@@ -5,6 +5,8 @@
 //! A call that waits has an `_async` form. In a browser use only those: the others, [`Device::best`] and
 //! [`Device::new`] among them, can't wait there, and panic or hang.
 
+#![cfg_attr(target_family = "wasm", allow(dead_code, reason = "the CPU backend and most tools are native only"))]
+
 mod backend;
 mod cache;
 #[cfg(not(target_family = "wasm"))]
