@@ -60,7 +60,7 @@ pub use hardware::Hardware;
 #[cfg(not(target_family = "wasm"))]
 pub use ops::Stack;
 pub use ops::{
-    Activate, Cast, CastOutput, Experts, Gate, Matmul, Plan, Prepare, Prepared, PreparedLayout, RmsNorm, Router,
-    Routes, Routing, Swizzled, Weight,
+    Activate, Attention, Cast, CastOutput, Experts, Gate, KvCache, Matmul, Plan, Prepare, Prepared, PreparedLayout,
+    RmsNorm, Router, Routes, Routing, Swizzled, Weight,
 };
 pub use tensor::{Device, HostTensor, RawPlane, Region, Tensor};

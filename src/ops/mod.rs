@@ -1,6 +1,7 @@
 //! The operations. Each is one folder: its checks and its kernel in `mod.rs`, its planner if it has choices to make,
 //! and its work on each kind of backend in `cpu`, `native` and `wgsl`.
 
+mod attention;
 pub(crate) mod cast;
 mod copy;
 mod dequantize;
@@ -15,6 +16,7 @@ pub(crate) mod route;
 mod stack;
 mod target;
 
+pub use attention::{Attention, KvCache};
 pub use cast::{Activate, Cast, CastOutput, Swizzled};
 #[cfg(not(target_family = "wasm"))]
 pub(crate) use copy::CopyKernel;

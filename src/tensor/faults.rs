@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::{Device, Tensor};
+use crate::backend::cpu::{Panel, Rows};
 use crate::backend::{Memory, PlaneView};
 use crate::cache::lock;
 use crate::error::error;
@@ -14,6 +15,18 @@ pub(crate) enum Fault {
     Id = 1,
     MapEntry = 2,
     Offset = 3,
+    Position = 4,
+}
+
+impl Fault {
+    /// What a kernel on the CPU does with a bad `value`. The record keeps the first.
+    pub(crate) fn report_on_cpu(self, record: &PlaneView, value: i64, bound: u32) -> Result<()> {
+        if Rows::new(record)?.code(0, 0, 0) != 0 {
+            return Ok(());
+        }
+        let words: FaultRecord = [self as u32, value as u32, (value >> 32) as u32, bound, 1];
+        Panel { batch: 0, rows: 0..1, cols: 0..words.len() }.store(record, &words)
+    }
 }
 
 /// The fault or 0, the two words of the value, the bound that it broke, and a flag by which one thread claims the record.
@@ -35,6 +48,9 @@ impl Watch {
 
 fn describe([fault, low, high, bound, _]: FaultRecord) -> Error {
     let value = i64::from(high as i32) << 32 | i64::from(low);
+    if fault == Fault::Position as u32 {
+        return error!(InvalidInput, "a call was given the position {value}, but positions lie in 0..{bound}");
+    }
     let reason = match fault {
         _ if fault == Fault::Id as u32 => format!("the expert id {value}, but ids lie in 0..{bound}"),
         _ if fault == Fault::MapEntry as u32 => format!("{value} in its expert map, which takes -1 or 0..{bound}"),

@@ -139,10 +139,8 @@ impl Sort {
 
     fn run(&self, call: &RouteCall) -> Result<()> {
         let (experts, record) = (self.experts(call)?, given(call.sort.fault_record)?);
-        if let Some((fault, value, bound)) = experts.iter().find_map(|expert| expert.err())
-            && read_words(record)?[0] == 0
-        {
-            whole(record).store(record, &[fault as u32, value as u32, (value >> 32) as u32, bound, 1])?;
+        if let Some((fault, value, bound)) = experts.iter().find_map(|expert| expert.err()) {
+            fault.report_on_cpu(record, value, bound)?;
         }
         let experts: Vec<u32> = experts.into_iter().map(|expert| expert.unwrap_or(STRAY) as u32).collect();
         let bucket = |route: u32| experts[route as usize].min(call.sort.experts);
