@@ -1,5 +1,8 @@
 //! What an engine counts on. These need a CUDA driver, real or emulated, so they run only when asked for.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use cudarc::driver::sys;
 use tilemul::{ErrorKind, Gate, Op, Prepared, Routing};
 
@@ -115,6 +118,32 @@ fn bad_regions_are_errors() -> Outcome {
     assert_eq!(kind(device.matmul(&x, &weight).run()), Some(ErrorKind::OutOfMemory));
     device.set_workspace(region(engine.allocate(device.workspace_bytes()?)?))?;
     assert!(is_all(&device.matmul(&filled(&device, 1.0, [2, K])?, &weight).run()?, 1024.0)?);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs CUDA"]
+fn each_call_takes_its_room_from_the_engine_s_allocator() -> Outcome {
+    let (engine, device, weight) = start()?;
+    let arena = engine.allocate(1 << 20)?;
+    engine.write(arena, &vec![f32::NAN; 1 << 18])?;
+    let used = Arc::new(AtomicU64::new(0));
+    let counted = used.clone();
+    let allocate = move |bytes: u64| {
+        let start = counted.fetch_add(bytes.next_multiple_of(256), Relaxed);
+        (start + bytes <= arena.bytes).then_some(arena.address + start)
+    };
+    // SAFETY: the arena is never freed, and no part of it is given out twice.
+    unsafe { device.set_allocator(allocate) }?;
+
+    let x = filled(&device, 1.0, [2, K])?;
+    assert!(is_all(&device.matmul(&x, &weight).run()?, 1024.0)?);
+    assert!(used.load(Relaxed) >= device.workspace_bytes()?.max(1));
+    // A sort hands its table to the matmul.
+    let (before, ids) = (used.load(Relaxed), device.upload(&[0_i32; 2], [2, 1])?);
+    assert!(is_all(&device.matmul(&x, &weight).routed(Routing::ids(&ids)).run()?, 1024.0)?);
+    assert!(used.swap(arena.bytes, Relaxed) > before);
+    assert_eq!(kind(device.matmul(&x, &weight).run()), Some(ErrorKind::OutOfMemory));
     Ok(())
 }
 

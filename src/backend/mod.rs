@@ -146,6 +146,9 @@ pub(crate) trait Backend: Shared {
     fn compile(&self, kernel: &dyn AnyKernel) -> Result<Arc<dyn Program>>;
 }
 
+/// The caller's memory for one call: the address of so many bytes, if it has them.
+pub(crate) type Allocator = Box<dyn Fn(u64) -> Option<u64> + Send + Sync>;
+
 /// Work that runs in the order it was recorded. A stream owns its workspace and parameter slots.
 pub(crate) trait Stream: Any + Shared {
     /// `rows * pitch` bytes of zeros, with `pitch` a multiple of 16. Either may be 0.
@@ -169,6 +172,16 @@ pub(crate) trait Stream: Any + Shared {
     /// Takes all later workspace from this one row.
     fn set_workspace(&self, _bytes: PlaneView) -> Result<()> {
         self.workspace_bytes().map(drop)
+    }
+
+    /// Asks this for all later workspace.
+    fn set_allocator(&self, _allocator: Allocator) -> Result<()> {
+        self.workspace_bytes().map(drop)
+    }
+
+    /// One row of bytes from that allocator, for this call alone, if there is one.
+    fn borrow(&self, _bytes: u64) -> Result<Option<PlaneView>> {
+        Ok(None)
     }
 
     /// Whether this thread's calls are being kept to run at some later time, and so need scratch memory of their own.

@@ -158,6 +158,16 @@ impl Device {
         self.stream.set_workspace(region.as_bytes(self)?)
     }
 
+    /// Makes each call on this CUDA or HIP stream ask `allocate` for its workspace, and for what one of its kernels hands
+    /// to the next. That gets a number of bytes, and gives an address on a multiple of 256, or `None` if it has no room.
+    ///
+    /// # Safety
+    /// The memory is this GPU's, and serves nothing else until the stream has run the call, as with a stream-ordered
+    /// allocator to which you give it back once the call returns. `allocate` does not use the device.
+    pub unsafe fn set_allocator(&self, allocate: impl Fn(u64) -> Option<u64> + Send + Sync + 'static) -> Result<()> {
+        self.stream.set_allocator(Box::new(allocate))
+    }
+
     /// Starts the recorded work, without waiting for it.
     pub fn flush(&self) -> Result<()> {
         self.stream.flush()

@@ -38,10 +38,19 @@ impl Scratch {
 
     /// The same for one plane of a tensor.
     pub fn reserve(&mut self, device: &Device, purpose: Purpose, element: Element, shape: Shape) -> Result<PlaneView> {
+        let (rows, row_stride) = (shape.batch * shape.rows, element.bytes(shape.cols as u64).next_multiple_of(16));
+        if let Some(borrowed) = device.stream().borrow(rows as u64 * row_stride)? {
+            return Ok(PlaneView {
+                element,
+                shape,
+                row_stride,
+                batch_stride: shape.rows as u64 * row_stride,
+                ..borrowed
+            });
+        }
         // Every width shares one of a few strides, so that the room stays bounded.
-        let row_stride = element.bytes(shape.cols as u64).next_power_of_two().max(16);
+        let row_stride = row_stride.next_power_of_two().max(16);
         let planes = self.0.entry((row_stride, purpose, device.stream().is_held())).or_default();
-        let rows = shape.batch * shape.rows;
         if planes.last().is_none_or(|largest| largest.shape.rows < rows) {
             let room = Shape::from([rows.next_power_of_two(), row_stride as usize]);
             let plane = PlaneView::allocate(device.stream(), Element::Int8, room)?;

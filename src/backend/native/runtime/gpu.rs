@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::driver::{Calls, Driver, Handle, NON_BLOCKING_STREAM, RELAXED_CAPTURE, Raw};
 use super::memory::AddressSpace;
-use crate::backend::Memory;
+use crate::backend::{Memory, PlaneView};
 use crate::cache::lock;
 use crate::hardware::Hardware;
 use crate::{Error, ErrorKind, Result};
@@ -46,6 +46,10 @@ impl<D: Driver> Gpu<D> {
 
     pub fn calls(&self) -> &Calls {
         self.driver.calls()
+    }
+
+    pub fn row_at(&self, address: u64, bytes: u64) -> PlaneView {
+        PlaneView { offset: address, ..PlaneView::of_bytes(self.address_space.clone(), bytes as usize) }
     }
 
     /// Runs `calls` with this GPU current, and leaves the thread as it was. Once the GPU is lost, it always fails.

@@ -13,7 +13,7 @@ use super::workspace::Workspace;
 use super::{Rows, graph};
 use crate::Result;
 use crate::backend::native::params::Packer;
-use crate::backend::{Memory, Pending, PlaneView, Program, Recorder, Stream, Task, downcast};
+use crate::backend::{Allocator, Memory, Pending, PlaneView, Program, Recorder, Stream, Task, downcast};
 use crate::cache::lock;
 use crate::error::{ensure, error};
 
@@ -120,6 +120,15 @@ impl<D: Driver> Stream for NativeStream<D> {
 
     fn set_workspace(&self, bytes: PlaneView) -> Result<()> {
         self.take_turn(|_, state| state.workspace.supply(bytes))
+    }
+
+    fn set_allocator(&self, allocator: Allocator) -> Result<()> {
+        self.state().workspace.take_from(allocator);
+        Ok(())
+    }
+
+    fn borrow(&self, bytes: u64) -> Result<Option<PlaneView>> {
+        Ok(self.state().workspace.borrow(bytes)?.map(|address| self.raw.gpu.row_at(address, bytes)))
     }
 
     fn flush(&self) -> Result<()> {

@@ -20,12 +20,6 @@ pub(super) struct TaskQueue<'a, D: Driver> {
     pub joins_graph: bool,
 }
 
-impl<D: Driver> TaskQueue<'_, D> {
-    fn row_at(&self, address: u64, bytes: u64) -> PlaneView {
-        PlaneView { offset: address, ..PlaneView::of_bytes(self.turn.stream.gpu.address_space.clone(), bytes as usize) }
-    }
-}
-
 impl<D: Driver> Queue for TaskQueue<'_, D> {
     fn hardware(&self) -> &Hardware {
         &self.turn.stream.gpu.hardware
@@ -33,12 +27,12 @@ impl<D: Driver> Queue for TaskQueue<'_, D> {
 
     fn workspace_row(&mut self, bytes: u64) -> Result<PlaneView> {
         let address = self.workspace.reserve(self.turn, bytes, self.joins_graph)?;
-        Ok(self.row_at(address, bytes))
+        Ok(self.turn.stream.gpu.row_at(address, bytes))
     }
 
     fn counters(&mut self, count: u64) -> Result<PlaneView> {
         let address = self.workspace.counters.reserve(self.turn, 4 * count, self.joins_graph)?;
-        Ok(self.row_at(address, 4 * count))
+        Ok(self.turn.stream.gpu.row_at(address, 4 * count))
     }
 
     fn clear(&mut self, plane: &PlaneView) -> Result<()> {

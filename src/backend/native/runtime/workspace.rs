@@ -4,8 +4,8 @@ use super::driver::Driver;
 use super::memory::Allocation;
 use super::order::Turn;
 use crate::Result;
-use crate::backend::PlaneView;
-use crate::error::ensure;
+use crate::backend::{Allocator, PlaneView};
+use crate::error::{ensure, error};
 
 const ALIGNMENT: u64 = 256;
 const GROWTH_STEP: u64 = 1 << 20;
@@ -31,9 +31,14 @@ impl<D: Driver> Growing<D> {
     }
 }
 
+enum Source<D: Driver> {
+    Own(Growing<D>),
+    Supplied(PlaneView),
+    EachCall(Allocator),
+}
+
 pub(super) struct Workspace<D: Driver> {
-    own: Growing<D>,
-    supplied: Option<PlaneView>,
+    source: Source<D>,
     pub most_bytes: u64,
     /// Always ours, since kernels count on finding zeros there.
     pub counters: Growing<D>,
@@ -41,25 +46,52 @@ pub(super) struct Workspace<D: Driver> {
 
 impl<D: Driver> Workspace<D> {
     pub fn new() -> Self {
-        Self { own: Growing(None), supplied: None, most_bytes: 0, counters: Growing(None) }
+        Self { source: Source::Own(Growing(None)), most_bytes: 0, counters: Growing(None) }
     }
 
     pub fn supply(&mut self, bytes: PlaneView) -> Result<()> {
-        let address = bytes.offset;
-        ensure!(
-            address.is_multiple_of(ALIGNMENT),
-            InvalidInput,
-            "a workspace starts on a multiple of {ALIGNMENT} bytes, and {address:#x} is none"
-        );
-        (self.own, self.supplied) = (Growing(None), Some(bytes));
-        Ok(())
+        aligned(bytes.offset).map(|_| self.source = Source::Supplied(bytes))
+    }
+
+    pub fn take_from(&mut self, allocator: Allocator) {
+        self.source = Source::EachCall(allocator);
+    }
+
+    /// The address of new memory from the caller's allocator, if there is one.
+    pub fn borrow(&self, bytes: u64) -> Result<Option<u64>> {
+        let Source::EachCall(allocator) = &self.source else { return Ok(None) };
+        ask(allocator, bytes).map(Some)
     }
 
     pub fn reserve(&mut self, turn: &Turn<D>, bytes: u64, joins_graph: bool) -> Result<u64> {
         self.most_bytes = self.most_bytes.max(bytes);
-        let Some(supplied) = &self.supplied else { return self.own.reserve(turn, bytes, joins_graph) };
-        let room = supplied.row_bytes();
-        ensure!(bytes <= room, OutOfMemory, "the call needs {bytes} bytes of workspace, but {room} were supplied");
-        Allocation::use_plane(supplied, turn, true)
+        match &mut self.source {
+            Source::Own(own) => own.reserve(turn, bytes, joins_graph),
+            Source::EachCall(allocator) => ask(allocator, bytes),
+            Source::Supplied(supplied) => {
+                let room = supplied.row_bytes();
+                ensure!(
+                    bytes <= room,
+                    OutOfMemory,
+                    "the call needs {bytes} bytes of workspace, but {room} were supplied"
+                );
+                Allocation::use_plane(supplied, turn, true)
+            }
+        }
     }
+}
+
+fn ask(allocator: &Allocator, bytes: u64) -> Result<u64> {
+    let refusal =
+        || error!(OutOfMemory, "the call needs {bytes} bytes of workspace, which the allocator does not have");
+    aligned(allocator(bytes.max(1)).ok_or_else(refusal)?)
+}
+
+fn aligned(address: u64) -> Result<u64> {
+    ensure!(
+        address.is_multiple_of(ALIGNMENT),
+        InvalidInput,
+        "a workspace starts on a multiple of {ALIGNMENT} bytes, and {address:#x} is none"
+    );
+    Ok(address)
 }
