@@ -57,10 +57,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use format::{Activation, Axes, Block, Element, Format, Op, Plane, Scalar, ScaleRule, Shape};
 pub use half::{bf16, f16};
 pub use hardware::Hardware;
-#[cfg(not(target_family = "wasm"))]
-pub use ops::Stack;
 pub use ops::{
     Activate, Attention, Cast, CastOutput, Experts, Gate, KvCache, Matmul, Plan, Prepare, Prepared, PreparedLayout,
-    RmsNorm, Router, Routes, Routing, Swizzled, Weight,
+    RmsNorm, Router, Routes, Routing, Stack, Swizzled, Weight,
 };
 pub use tensor::{Device, HostTensor, RawPlane, Region, Tensor};

@@ -1,7 +1,8 @@
 //! Work on the device, buffers and encoder of a program that uses wgpu 31. `examples/wgpu_engine.rs` shows the whole.
 
 use crate::backend::{Foreign, wgpu_foreign as backend};
-use crate::{BackendKind, Device, DeviceOptions, Error, Region, Result};
+use crate::error::error;
+use crate::{BackendKind, Device, DeviceOptions, Error, Plane, Region, Result, Tensor};
 
 /// The features and limits to request of `adapter`, to which a program adds its own.
 ///
@@ -16,7 +17,8 @@ pub fn descriptor(
 
 /// A [`Device`] that works on the `device` and `queue` that came from `adapter`.
 ///
-/// The device's callbacks are left alone. So its loss is noticed only at the next submission, wait or read.
+/// The device's callbacks are left alone. So its loss is noticed only at the next submission, wait or read. In a
+/// browser, listeners are added beside them, and any error that no scope captures fails every later call.
 pub fn adopt(
     adapter: &wgpu::Adapter,
     device: &wgpu::Device,
@@ -24,6 +26,34 @@ pub fn adopt(
     options: &DeviceOptions,
 ) -> Result<Device> {
     Device::from_backend(BackendKind::WebGpu, backend::adopt(adapter, device, queue, options)?, options, Vec::new())
+}
+
+/// The device and queue that a WebGPU [`Device`] works on.
+pub fn device_of(device: &Device) -> Result<(wgpu::Device, wgpu::Queue)> {
+    backend::device_of(device.stream())
+}
+
+/// Where one plane of a tensor lies, in bytes. See [`plane_of`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BufferPlane {
+    /// One that tilemul allocated has the usages `STORAGE`, `COPY_SRC` and `COPY_DST`.
+    pub buffer: wgpu::Buffer,
+    /// Of its first value.
+    pub offset: u64,
+    /// From one row to the next.
+    pub row_stride: u64,
+    /// From one matrix of a stack to the next.
+    pub batch_stride: u64,
+}
+
+/// Where a plane lies as it is stored, for the caller's own shaders and copies. The buffer outlives the tensor.
+///
+/// [`Device::flush`] before submitting work that uses it, and leave the bytes between its rows as they are.
+pub fn plane_of(tensor: &Tensor, plane: Plane) -> Result<BufferPlane> {
+    let view = tensor.view.plane(plane).ok_or_else(|| error!(InvalidInput, "{tensor:?} has no {plane:?} plane"))?;
+    let (buffer, offset) = backend::export(view)?;
+    Ok(BufferPlane { buffer, offset, row_stride: view.row_stride, batch_stride: view.batch_stride })
 }
 
 impl Region {

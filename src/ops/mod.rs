@@ -12,7 +12,6 @@ mod prepare;
 mod quantize;
 mod rms_norm;
 pub(crate) mod route;
-#[cfg(not(target_family = "wasm"))]
 mod stack;
 mod target;
 
@@ -25,5 +24,4 @@ pub(crate) use pins::pin;
 pub use prepare::{Prepare, Prepared, PreparedLayout};
 pub use rms_norm::RmsNorm;
 pub use route::{Router, Routes, Routing};
-#[cfg(not(target_family = "wasm"))]
 pub use stack::Stack;

@@ -34,7 +34,7 @@ impl Device {
         Stack { device: self, matrices, transposed: false }
     }
 
-    fn upload_joined(&self, parts: &[HostTensor]) -> Result<Tensor> {
+    async fn upload_joined(&self, parts: &[HostTensor<'_>]) -> Result<Tensor> {
         let parts = parts.iter().map(|part| self.upload_planes(part)).collect::<Result<Vec<_>>>()?;
         let advise = |error: Error| match error.kind() {
             ErrorKind::InvalidInput => {
@@ -45,7 +45,7 @@ impl Device {
         match &parts[..] {
             [] => Err(error!(InvalidInput, "it has no parts")),
             [only] => Ok(only.clone()),
-            _ => self.join_rows(&parts.iter().collect::<Vec<_>>()).map_err(advise),
+            _ => self.join_rows_async(&parts.iter().collect::<Vec<_>>()).await.map_err(advise),
         }
     }
 }
@@ -57,24 +57,36 @@ impl<'h, Matrices: ExactSizeIterator<Item = Result<Vec<HostTensor<'h>>>>> Stack<
     }
 
     /// The stack as it is stored.
+    #[cfg(not(target_family = "wasm"))]
     pub fn run(self) -> Result<Tensor> {
+        pollster::block_on(self.run_async())
+    }
+
+    /// [`Self::run`], for a browser.
+    pub async fn run_async(self) -> Result<Tensor> {
         let device = self.device;
         let allocate = |like: &Tensor, batch| {
             let mut stack = device.zeros(like.format(), Shape { batch, ..like.view.shape })?;
             (stack.view.transposed, stack.view.perm) = (like.view.transposed, like.view.perm.clone());
             Ok(stack)
         };
-        self.fill(allocate, |matrix, place| device.copy_planes(&matrix.view, &place.view))
+        self.fill(allocate, |matrix, place| device.copy_planes(&matrix.view, &place.view)).await
     }
 
     /// The stack as [`Device::prepare`] would make it, for activations in this format.
+    #[cfg(not(target_family = "wasm"))]
     pub fn prepare(self, activations: Format) -> Result<Prepared> {
-        let device = self.device;
-        let allocate = |like: &Tensor, batch| Ok(device.prepare(like).activations(activations).allocate(batch)?.0);
-        self.fill(allocate, |matrix, place| device.prepare(matrix).run_into(&mut Prepared(place))).map(Prepared)
+        pollster::block_on(self.prepare_async(activations))
     }
 
-    fn fill(
+    /// [`Self::prepare`], for a browser.
+    pub async fn prepare_async(self, activations: Format) -> Result<Prepared> {
+        let device = self.device;
+        let allocate = |like: &Tensor, batch| Ok(device.prepare(like).activations(activations).allocate(batch)?.0);
+        self.fill(allocate, |matrix, place| device.prepare(matrix).run_into(&mut Prepared(place))).await.map(Prepared)
+    }
+
+    async fn fill(
         self,
         allocate: impl Fn(&Tensor, usize) -> Result<Tensor>,
         put: impl Fn(&Tensor, Tensor) -> Result<()>,
@@ -86,6 +98,7 @@ impl<'h, Matrices: ExactSizeIterator<Item = Result<Vec<HostTensor<'h>>>>> Stack<
             ensure!(!transposed || parts.len() < 2, InvalidInput, "the parts of a transposed matrix can't be joined");
             let matrix = device
                 .upload_joined(&parts)
+                .await
                 .map_err(|error| error.context(format_args!("matrix {index} of the stack")))?;
             let matrix = if transposed { matrix.transpose() } else { matrix };
             let (format, shape) = (matrix.format(), matrix.shape());
@@ -109,7 +122,7 @@ impl<'h, Matrices: ExactSizeIterator<Item = Result<Vec<HostTensor<'h>>>>> Stack<
             );
             put(&matrix, place)?;
             // Until then, the device holds on to each upload.
-            pollster::block_on(device.stream().synchronize())?;
+            device.stream().synchronize().await?;
             filled += 1;
         }
         ensure!(filled == count, InvalidInput, "a stack was promised {count} matrices, but got {filled}");

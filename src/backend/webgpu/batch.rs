@@ -42,7 +42,7 @@ impl Batch {
     }
 
     pub fn uses(&self, chunk: &Chunk) -> bool {
-        self.chunks.iter().any(|used| used.raw == chunk.raw)
+        self.chunks.iter().any(|used| used.is(chunk))
     }
 
     /// Puts the parameters in `slots`, and the dispatches in `encoder`. `timestamps` gets their start and their end.

@@ -89,6 +89,6 @@ impl Window {
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
-        self.chunk.raw == other.chunk.raw && self.bytes.start < other.bytes.end && other.bytes.start < self.bytes.end
+        self.chunk.is(&other.chunk) && self.bytes.start < other.bytes.end && other.bytes.start < self.bytes.end
     }
 }

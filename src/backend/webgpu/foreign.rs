@@ -11,7 +11,7 @@ use super::memory::Allocation;
 use super::stream::WebGpuStream;
 use super::{WebGpu, adapter};
 use crate::backend::wgsl::{CopyShader, VECTOR_BYTES};
-use crate::backend::{Backend, DeviceOptions, Memory, Stream, downcast};
+use crate::backend::{Backend, DeviceOptions, Memory, PlaneView, Stream, downcast};
 use crate::error::{ensure, error};
 use crate::{Error, Result};
 
@@ -26,7 +26,31 @@ pub(crate) fn adopt(
     let (ours, theirs) = (adapter.get_info(), device.adapter_info());
     ensure!(ours == theirs, InvalidInput, "the device is from {}, but the adapter is {}", theirs.name, ours.name);
     let gpu = Gpu::new(adapter, Closer(None), (device.clone(), queue.clone()), options)?;
+    // A browser tells of a failure in no other way.
+    if cfg!(target_family = "wasm") {
+        gpu.listen_for_failures();
+    }
     Ok(Arc::new(WebGpu(WebGpuStream::new(gpu))))
+}
+
+pub(crate) fn device_of(stream: &dyn Stream) -> Result<(wgpu::Device, wgpu::Queue)> {
+    let stream: &WebGpuStream = downcast(stream).map_err(|_| error!(InvalidInput, "it is no WebGPU device"))?;
+    Ok((stream.gpu.device.clone(), stream.gpu.queue.clone()))
+}
+
+/// The buffer that holds `plane`, which is then never destroyed from here, and the plane's offset in it.
+pub(crate) fn export(plane: &PlaneView) -> Result<(wgpu::Buffer, u64)> {
+    let memory = Allocation::of(plane).map_err(|_| error!(InvalidInput, "the tensor is not on a WebGPU device"))?;
+    let (chunk, base) = memory.chunk_at(plane.offset);
+    let is_whole = plane.span().end <= base + chunk.bytes;
+    ensure!(
+        is_whole,
+        Unsupported,
+        "the plane spans several buffers of {} bytes: take a slice of its rows",
+        chunk.bytes
+    );
+    chunk.share();
+    Ok((chunk.raw.clone(), plane.offset - base))
 }
 
 /// The whole of `buffer`, of which the bytes up to `end` are to be used.

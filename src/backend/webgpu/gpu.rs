@@ -81,7 +81,7 @@ impl Gpu {
         })
     }
 
-    /// Takes over the callbacks of a device that is ours alone.
+    /// Takes over the device's callbacks. In a browser, it adds to them.
     pub fn listen_for_failures(&self) {
         let (on_error, on_loss) = (self.failure.clone(), self.failure.clone());
         self.device.on_uncaptured_error(Arc::new(move |cause| _ = on_error.set(translate(&cause))));

@@ -42,6 +42,16 @@ impl Chunk {
         Arc::new(Self { bytes: raw.size(), raw, id, is_shared: false.into(), bound, _closer })
     }
 
+    /// Whether both are one buffer.
+    pub fn is(&self, other: &Self) -> bool {
+        // wgpu takes two handles to one `GPUBuffer` for two buffers.
+        #[cfg(target_family = "wasm")]
+        if self.is_shared.load(Ordering::Relaxed) && other.is_shared.load(Ordering::Relaxed) {
+            return self.raw.as_webgpu() == other.raw.as_webgpu();
+        }
+        self.raw == other.raw
+    }
+
     #[cfg(feature = "wgpu31")]
     pub fn share(&self) {
         self.is_shared.store(true, Ordering::Relaxed);
@@ -67,7 +77,7 @@ pub(super) struct Allocation {
 
 impl Memory for Allocation {
     fn aliases(&self, other: &dyn Memory) -> bool {
-        (other as &dyn Any).downcast_ref::<Self>().is_some_and(|other| other.chunks[0].raw == self.chunks[0].raw)
+        (other as &dyn Any).downcast_ref::<Self>().is_some_and(|other| other.chunks[0].is(&self.chunks[0]))
     }
 }
 

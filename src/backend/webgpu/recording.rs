@@ -102,7 +102,7 @@ impl<'a> Recording<'a> {
         for slot in (0..windows.len()).filter(|&slot| !pipeline.is_written(slot)) {
             let input = &windows[slot];
             let writable = (0..windows.len()).filter(|&other| pipeline.is_written(other) || shared >> other & 1 == 1);
-            let neighbours = writable.map(|other| &windows[other]).filter(|other| other.chunk.raw == input.chunk.raw);
+            let neighbours = writable.map(|other| &windows[other]).filter(|other| other.chunk.is(&input.chunk));
             match neighbours.map(|other| other.overlaps(input)).max() {
                 Some(true) => windows[slot] = self.set_aside(slot, &windows[slot])?,
                 Some(false) => shared |= 1 << slot,

@@ -75,7 +75,7 @@ fn keep_larger(kept: &mut Option<Change>, change: Change) {
 }
 
 impl Damage {
-    fn of(device: &Device, original: &Tensor, quantized: &Tensor) -> Result<Self> {
+    async fn of(device: &Device, original: &Tensor, quantized: &Tensor) -> Result<Self> {
         let (format, shape) = (quantized.format(), quantized.shape());
         if shape.is_empty() {
             return Ok(Self::default());
@@ -97,10 +97,10 @@ impl Damage {
         let step = VALUES_AT_ONCE.div_ceil(shape.batch().saturating_mul(across).max(1)).next_multiple_of(edge);
         for start in (0..length).step_by(step) {
             let part = start..length.min(start + step);
-            let values = |tensor| -> Result<Vec<f32>> {
-                device.dequantize(&slice(tensor, part.clone())?, Format::F32)?.to_vec()
+            let values = async |tensor| -> Result<Vec<f32>> {
+                device.dequantize(&slice(tensor, part.clone())?, Format::F32)?.to_vec_async().await
             };
-            let (from, to) = (values(original)?, values(quantized)?);
+            let (from, to) = (values(original).await?, values(quantized).await?);
             let (rows, width) = if by_rows { (part, shape.cols()) } else { (0..shape.rows(), part.len()) };
             let rows = (0..shape.batch()).flat_map(|matrix| rows.clone().map(move |row| matrix * shape.rows() + row));
             for (row, (from, to)) in rows.zip(from.chunks(width).zip(to.chunks(width))) {
@@ -184,23 +184,37 @@ impl Device {
     /// assert_eq!(refusal.to_string(), "f16 can't hold the value 100000.0, which would become inf: use bf16");
     /// # Ok::<(), tilemul::Error>(())
     /// ```
+    #[cfg(not(target_family = "wasm"))]
     pub fn quantize_checked(&self, tensor: &Tensor, format: Format) -> Result<Tensor> {
+        pollster::block_on(self.quantize_checked_async(tensor, format))
+    }
+
+    /// [`Self::quantize_checked`], for a browser.
+    pub async fn quantize_checked_async(&self, tensor: &Tensor, format: Format) -> Result<Tensor> {
         let quantized = self.quantize(tensor, format)?;
         let is_exact = format == tensor.format() || format == Format::F32;
-        let fault = if is_exact { None } else { Damage::of(self, tensor, &quantized)?.fault(format) };
+        let fault = if is_exact { None } else { Damage::of(self, tensor, &quantized).await?.fault(format) };
         let Some(fault) = fault else { return Ok(quantized) };
         drop(quantized);
-        let holds = |&wider: &Format| {
-            let damage = self.quantize(tensor, wider).and_then(|quantized| Damage::of(self, tensor, &quantized));
-            damage.is_ok_and(|damage| damage.fault(wider).is_none())
-        };
-        let wider = wider_than(format).find(holds).unwrap_or(tensor.format());
-        Err(error!(InvalidInput, "{format} can't hold {fault}: use {wider}"))
+        let refusal = |wider| error!(InvalidInput, "{format} can't hold {fault}: use {wider}");
+        let damage = async |wider| Damage::of(self, tensor, &self.quantize(tensor, wider)?).await;
+        for wider in wider_than(format) {
+            if damage(wider).await.is_ok_and(|damage| damage.fault(wider).is_none()) {
+                return Err(refusal(wider));
+            }
+        }
+        Err(refusal(tensor.format()))
     }
 
     /// [`Self::quantize_checked`], into `out`, whose format it takes. The check allocates, and if it fails `out` is as it was.
+    #[cfg(not(target_family = "wasm"))]
     pub fn quantize_checked_into(&self, tensor: &Tensor, out: &mut Tensor) -> Result<()> {
+        pollster::block_on(self.quantize_checked_into_async(tensor, out))
+    }
+
+    /// [`Self::quantize_checked_into`], for a browser.
+    pub async fn quantize_checked_into_async(&self, tensor: &Tensor, out: &mut Tensor) -> Result<()> {
         self.check_target_of(tensor, out, tensor.shape())?;
-        self.copy_into(&self.quantize_checked(tensor, out.format())?, out)
+        self.copy_into(&self.quantize_checked_async(tensor, out.format()).await?, out)
     }
 }

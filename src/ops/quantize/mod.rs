@@ -1,6 +1,5 @@
 //! From plain floats to any format.
 
-#[cfg(not(target_family = "wasm"))]
 mod checked;
 mod cpu;
 mod native;
