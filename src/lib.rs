@@ -58,7 +58,8 @@ pub use format::{Activation, Axes, Block, Element, Format, Op, Plane, Scalar, Sc
 pub use half::{bf16, f16};
 pub use hardware::Hardware;
 pub use ops::{
-    Activate, Attention, Cast, CastOutput, Experts, Gate, KvCache, Matmul, Plan, Prepare, Prepared, PreparedLayout,
-    RmsNorm, Router, Routes, Routing, Stack, Swizzled, Weight,
+    Activate, Append, Attention, Cast, CastOutput, Embed, Experts, Gate, KvCache, Matmul, Plan, Prepare, Prepared,
+    PreparedLayout, RmsNorm, Rope, RopeLayout, RopeScaling, RopeTable, Rotate, Router, Routes, Routing, Sample, Stack,
+    Swizzled, Weight,
 };
-pub use tensor::{Device, HostTensor, RawPlane, Region, Tensor};
+pub use tensor::{Device, HostTensor, RawPlane, Recording, Region, Tensor};

@@ -4,7 +4,7 @@
 
 #include "lib/primitives.cuh"
 
-enum class Fault : u32 { None, Id, MapEntry, Offset, Position };
+enum class Fault : u32 { None, Id, MapEntry, Offset, Position, TokenId, Logits };
 
 struct BadIndex {
     Fault fault = Fault::None;

@@ -3,8 +3,9 @@
 import package::lib::element::{Element, F16, INT8, INTEGER, decode};
 import package::lib::plane as scale;
 import package::lib::plane as shift;
+import package::lib::plane as source;
 import package::lib::plane as tensor_scale;
-import package::lib::rule::{BlockCodes, BlockScale, Format, NO_SHIFT, OFFSET, decode_block};
+import package::lib::rule::{BlockCodes, BlockScale, Format, NO_SHIFT, OFFSET, decode_block, dequantize};
 import package::lib::soft_float::{ONE, soft_from_integer, soft_multiply};
 import package::lib::super_block::{SuperBlock, decode_entries, entry_bit_of, record_of};
 
@@ -46,4 +47,10 @@ fn load_block(at: vec3<u32>) -> BlockScale {
     var whole = ONE;
     @if(HAS_TENSOR_SCALE) whole = tensor_scale::code(vec3(at.x, 0u, 0u));
     return decode_block(FORMAT, codes, whole);
+}
+
+// The bits of a value of the plane `source`, as dequantizing gives it.
+fn value_at(at: vec3<u32>) -> u32 {
+    @if(IS_SCALED) return dequantize(FORMAT, load_block(at), source::code(at));
+    @else return decode(ELEMENT, source::code(at));
 }

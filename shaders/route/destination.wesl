@@ -1,6 +1,6 @@
 // From a route to its matrix of the stack, through indices that may hold anything.
 
-import package::lib::plane as fault_record;
+import package::lib::faults::{ID_FAULT, MAP_ENTRY_FAULT, NO_FAULT, OFFSET_FAULT, report_fault};
 import package::lib::route_table::{DROPPED, STRAY};
 import package::route::integers as expert_map;
 import package::route::integers as indices;
@@ -16,12 +16,6 @@ import package::route::options::{THREADS, choices, tokens};
 // The bits of ID_COUNT + 1.
 @param const SEARCH_STEPS = 8u;
 
-// These repeat src/tensor/faults.rs.
-const NO_FAULT = 0u;
-const ID_FAULT = 1u;
-const MAP_ENTRY_FAULT = 2u;
-const OFFSET_FAULT = 3u;
-
 struct Destination { expert: u32, fault: u32, value: vec2<u32>, bound: u32 }
 
 const NO_ID = 0xFFFFFFFFu;
@@ -33,14 +27,8 @@ fn toward(expert: u32) -> Destination { return Destination(expert, NO_FAULT, vec
 
 fn is_below(value: vec2<u32>, bound: u32) -> bool { return (value.y == 0u) & (value.x < bound); }
 
-// The record keeps the first fault.
 fn report(destination: Destination) {
-    if destination.fault == NO_FAULT { return; }
-    if atomicMax(&fault_record::units[fault_record::index_at(vec3(0u, 0u, 4u))], 1u) != 0u { return; }
-    let words = vec4(destination.fault, destination.value, destination.bound);
-    @unroll for (var i = 0u; i < 4u; i++) {
-        atomicStore(&fault_record::units[fault_record::index_at(vec3(0u, 0u, i))], words[i]);
-    }
+    if destination.fault != NO_FAULT { report_fault(destination.fault, destination.value, destination.bound); }
 }
 
 // Where an id's rows start, and those of the one before it end.

@@ -50,9 +50,20 @@ pub(crate) trait Argument {
     fn value(&self) -> Value<'_>;
 }
 
+/// An argument, or a struct of them, that can be made again from the values that it showed.
+pub(crate) trait Restore<'a>: Sized {
+    fn restore(values: &mut dyn Iterator<Item = Value<'a>>) -> Option<Self>;
+}
+
 macro_rules! argument_types {
-    ($($type:ty: $kind:ident = |$given:ident| $value:expr;)+) => {$(
-        impl Argument for $type {
+    ($($type:ty: $kind:ident = |$given:ident| $value:expr, $shown:pat => $restored:expr;)+) => {$(
+        impl<'a> Restore<'a> for $type {
+            fn restore(values: &mut dyn Iterator<Item = Value<'a>>) -> Option<Self> {
+                if let Some($shown) = values.next() { Some($restored) } else { None }
+            }
+        }
+
+        impl<'a> Argument for $type {
             const KIND: Kind = Kind::$kind;
 
             fn value(&self) -> Value<'_> {
@@ -64,14 +75,14 @@ macro_rules! argument_types {
 }
 
 argument_types! {
-    u32: U32 = |number| Value::Bits32(*number);
-    u64: U64 = |number| Value::Bits64(*number);
-    f32: F32 = |number| Value::Bits32(number.to_bits());
-    &PlaneView: Plane = |plane| Value::Plane(Some(plane));
-    Option<&PlaneView>: Plane = |plane| Value::Plane(*plane);
-    &View: Tensor = |view| Value::Tensor(Some(view));
-    Option<&View>: Tensor = |view| Value::Tensor(*view);
-    TensorMap: TensorMap = |map| Value::TensorMap(map);
+    u32: U32 = |number| Value::Bits32(*number), Value::Bits32(number) => number;
+    u64: U64 = |number| Value::Bits64(*number), Value::Bits64(number) => number;
+    f32: F32 = |number| Value::Bits32(number.to_bits()), Value::Bits32(bits) => f32::from_bits(bits);
+    &'a PlaneView: Plane = |plane| Value::Plane(Some(plane)), Value::Plane(Some(plane)) => plane;
+    Option<&'a PlaneView>: Plane = |plane| Value::Plane(*plane), Value::Plane(plane) => plane;
+    &'a View: Tensor = |view| Value::Tensor(Some(view)), Value::Tensor(Some(view)) => view;
+    Option<&'a View>: Tensor = |view| Value::Tensor(*view), Value::Tensor(view) => view;
+    TensorMap: TensorMap = |map| Value::TensorMap(map), Value::TensorMap(map) => *map;
 }
 
 pub(crate) type Visitor<'a> = dyn FnMut(Value, Usage) -> Result<()> + 'a;
@@ -119,6 +130,13 @@ macro_rules! arguments {
             fn visit(&self, _visitor: &mut $crate::backend::Visitor) -> $crate::Result<()> {
                 $($crate::backend::arguments!(@visit $role &self.$field, _visitor)?;)*
                 Ok(())
+            }
+        }
+
+        impl<'kept $(: $life, $life)?> $crate::backend::Restore<'kept> for $name $(<$life>)? {
+            fn restore(values: &mut dyn Iterator<Item = $crate::backend::Value<'kept>>) -> Option<Self> {
+                let _values = &mut values.map(|value| -> $crate::backend::Value<'_> { value });
+                Some(Self { $($field: $crate::backend::Restore::restore(_values)?,)* })
             }
         }
     };

@@ -1,8 +1,8 @@
 //! What an op hands to a backend: a kernel, which is all that is compiled in, and a call, which is the rest.
 
-use super::Arguments;
 use super::native::NativeKernel;
 use super::wgsl::{Script, WgslKernel};
+use super::{Arguments, Restore};
 use crate::Result;
 use crate::cache::Key;
 use crate::error::error;
@@ -11,7 +11,7 @@ use crate::hardware::{Architecture, Hardware};
 /// Formats, layouts and a plan: everything that source is made from. It is the key of the compiled program.
 pub(crate) trait Kernel: Key {
     /// The memory and the scalars of one run. The op has checked them, and there is something to write.
-    type Call<'a>: Arguments;
+    type Call<'a>: Arguments + Restore<'a>;
 }
 
 /// A kernel's work on the host's cores.

@@ -6,6 +6,7 @@ pub(crate) mod cpu;
 mod cuda;
 #[cfg(feature = "hip")]
 mod hip;
+mod kept;
 mod kernel;
 pub(crate) mod native;
 mod options;
@@ -22,8 +23,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use arguments::{
-    Argument, Arguments, Field, Kind, NoArguments, TensorMap, Usage, Value, Visitor, arguments,
+    Argument, Arguments, Field, Kind, NoArguments, Restore, TensorMap, Usage, Value, Visitor, arguments,
 };
+pub(crate) use kept::{Bundle, KeptCall};
 pub(crate) use kernel::CpuKernel;
 pub(crate) use kernel::{AnyKernel, Kernel, Portable, Task};
 pub use options::DeviceOptions;
@@ -161,8 +163,24 @@ pub(crate) trait Stream: Any + Shared {
     /// Waits, and gives a plane's compact bytes or any failure of earlier work.
     fn read<'a>(&'a self, plane: &'a PlaneView) -> Pending<'a, Vec<u8>>;
 
+    /// The same for several planes, none of them empty. If they are small, a GPU is waited for only once.
+    fn read_together<'a>(&'a self, planes: &'a [&'a PlaneView]) -> Pending<'a, Vec<Vec<u8>>> {
+        Box::pin(async move {
+            let mut all = Vec::new();
+            for plane in planes {
+                all.push(self.read(plane).await?);
+            }
+            Ok(all)
+        })
+    }
+
     /// Records `task` with the program that was compiled for its kernel.
     fn launch(&self, program: &dyn Program, task: &dyn Task) -> Result<()>;
+
+    /// `calls` as one thing to launch, if that is quicker than launching each. Nothing runs yet.
+    fn bundle(&self, _calls: &[KeptCall]) -> Result<Option<Box<dyn Bundle>>> {
+        Ok(None)
+    }
 
     /// The most workspace that any task has needed.
     fn workspace_bytes(&self) -> Result<u64> {

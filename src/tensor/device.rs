@@ -181,8 +181,9 @@ impl Device {
 
     /// [`Self::synchronize`], for a browser.
     pub async fn synchronize_async(&self) -> Result<()> {
+        self.check_not_recording("wait")?;
         self.stream.synchronize().await?;
-        self.report_faults(None).await
+        self.read_checked(&[]).await.map(drop)
     }
 
     pub(crate) fn on_stream(&self, stream: Box<dyn Stream>) -> Self {
@@ -236,7 +237,7 @@ impl Device {
     }
 
     pub(crate) fn launch<K: Portable>(&self, kernel: &K, call: &K::Call<'_>) -> Result<()> {
-        self.stream.launch(&*self.program(kernel)?, &(kernel, call))
+        self.launch_program(&self.program(kernel)?, kernel, call)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Bad indices that a kernel finds in device memory, which the next read reports.
+//! Bad indices and logits that a kernel finds in device memory, which the next read reports.
 
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
@@ -16,6 +16,9 @@ pub(crate) enum Fault {
     MapEntry = 2,
     Offset = 3,
     Position = 4,
+    TokenId = 5,
+    /// The value is the row.
+    Logits = 6,
 }
 
 impl Fault {
@@ -48,15 +51,17 @@ impl Watch {
 
 fn describe([fault, low, high, bound, _]: FaultRecord) -> Error {
     let value = i64::from(high as i32) << 32 | i64::from(low);
-    if fault == Fault::Position as u32 {
-        return error!(InvalidInput, "a call was given the position {value}, but positions lie in 0..{bound}");
-    }
-    let reason = match fault {
-        _ if fault == Fault::Id as u32 => format!("the expert id {value}, but ids lie in 0..{bound}"),
-        _ if fault == Fault::MapEntry as u32 => format!("{value} in its expert map, which takes -1 or 0..{bound}"),
-        _ => format!("the offset {value}, but offsets never fall and lie in 0..={bound}"),
+    let is = |kind: Fault| fault == kind as u32;
+    let routed = |reason: String| format!("a routed call was given {reason}");
+    let message = match () {
+        () if is(Fault::Id) => routed(format!("the expert id {value}, but ids lie in 0..{bound}")),
+        () if is(Fault::MapEntry) => routed(format!("{value} in its expert map, which takes -1 or 0..{bound}")),
+        () if is(Fault::TokenId) => format!("an embedding was given the id {value}, but ids lie in 0..{bound}"),
+        () if is(Fault::Position) => format!("a call was given the position {value}, but positions lie in 0..{bound}"),
+        () if is(Fault::Logits) => format!("row {value} of the logits can't be sampled: it has a NaN, or only -Inf"),
+        () => routed(format!("the offset {value}, but offsets never fall and lie in 0..={bound}")),
     };
-    error!(InvalidInput, "a routed call was given {reason}")
+    error!(InvalidInput, "{message}")
 }
 
 impl Device {
@@ -79,20 +84,23 @@ impl Device {
         Ok(watch.record.get_or_init(|| record))
     }
 
-    /// Reports, once, a fault of this stream or of one that wrote to `read`.
-    pub(super) async fn report_faults(&self, read: Option<&PlaneView>) -> Result<()> {
+    /// The bytes of `planes`, none of them empty. Or else, once, a fault of this stream or of one that wrote the first.
+    pub(crate) async fn read_checked(&self, planes: &[&PlaneView]) -> Result<Vec<Vec<u8>>> {
+        self.check_not_recording("read a tensor")?;
         let concerns = |watch: &Arc<Watch>| {
-            Arc::ptr_eq(watch, &self.watch) || read.is_some_and(|plane| watch.has_written(&plane.memory))
+            Arc::ptr_eq(watch, &self.watch) || planes.first().is_some_and(|plane| watch.has_written(&plane.memory))
         };
         let watches: Vec<_> = lock(self.watches()).iter().filter_map(Weak::upgrade).filter(concerns).collect();
-        for watch in watches {
-            let Some(plane) = watch.record.get() else { continue };
-            let record: FaultRecord = bytemuck::pod_read_unaligned(&self.stream().read(plane).await?);
+        let records = watches.iter().filter_map(|watch| watch.record.get());
+        let all: Vec<_> = planes.iter().copied().chain(records).collect();
+        let mut contents = if all.is_empty() { Vec::new() } else { self.stream().read_together(&all).await? };
+        for (plane, bytes) in all[planes.len()..].iter().zip(contents.split_off(planes.len())) {
+            let record: FaultRecord = bytemuck::pod_read_unaligned(&bytes);
             if record[0] != 0 {
                 self.stream().write(plane, &[0; size_of::<FaultRecord>()])?;
                 return Err(describe(record));
             }
         }
-        Ok(())
+        Ok(contents)
     }
 }

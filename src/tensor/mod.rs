@@ -3,7 +3,9 @@
 mod device;
 mod faults;
 mod host;
+mod recording;
 mod region;
+mod reshape;
 mod scratch;
 mod slice;
 mod transfer;
@@ -12,6 +14,7 @@ mod tuned;
 pub use device::Device;
 pub(crate) use faults::Fault;
 pub use host::HostTensor;
+pub use recording::Recording;
 pub use region::{RawPlane, Region};
 pub(crate) use scratch::Scratch;
 pub(crate) use tuned::TunedPlans;

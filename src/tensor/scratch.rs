@@ -39,7 +39,9 @@ impl Scratch {
     /// The same for one plane of a tensor.
     pub fn reserve(&mut self, device: &Device, purpose: Purpose, element: Element, shape: Shape) -> Result<PlaneView> {
         let (rows, row_stride) = (shape.batch * shape.rows, element.bytes(shape.cols as u64).next_multiple_of(16));
-        if let Some(borrowed) = device.stream().borrow(rows as u64 * row_stride)? {
+        if !device.is_recording()
+            && let Some(borrowed) = device.stream().borrow(rows as u64 * row_stride)?
+        {
             return Ok(PlaneView {
                 element,
                 shape,

@@ -1,4 +1,4 @@
-//! Making tensors, and reading them back.
+//! Making tensors, writing them, and reading them back.
 
 use std::sync::Arc;
 
@@ -7,9 +7,16 @@ use crate::backend::{Permutation, PlaneView, View};
 use crate::error::ensure;
 use crate::{Device, Format, HostTensor, Plane, Result, Scalar, Shape, Tensor};
 
+fn host_tensor<T: Scalar>(values: &[T], shape: Shape) -> Result<HostTensor<'_>> {
+    let (given, needed) = (values.len() as u64, shape.checked()?.count());
+    ensure!(given == needed, InvalidInput, "shape {shape} needs {needed} values, but {given} were given");
+    HostTensor::new(Format::plain(T::ELEMENT), shape, [(Plane::Codes, T::bytes_of(values))])
+}
+
 impl Device {
     /// A tensor in which every byte is 0.
     pub fn zeros(&self, format: Format, shape: impl Into<Shape>) -> Result<Tensor> {
+        self.check_not_recording("make a tensor, as `run` does and `run_into` does not")?;
         let shape = shape.into().checked()?;
         let view = View::allocate(self.stream(), format, shape);
         Ok(Tensor {
@@ -20,26 +27,47 @@ impl Device {
 
     /// A tensor of these row-major values.
     pub fn upload<T: Scalar>(&self, values: &[T], shape: impl Into<Shape>) -> Result<Tensor> {
-        let shape = shape.into().checked()?;
-        let (given, needed) = (values.len() as u64, shape.count());
-        ensure!(given == needed, InvalidInput, "shape {shape} needs {needed} values, but {given} were given");
-        let bytes = T::bytes_of(values);
-        self.upload_planes(&HostTensor::new(Format::plain(T::ELEMENT), shape, [(Plane::Codes, bytes)])?)
+        self.upload_planes(&host_tensor(values, shape.into())?)
     }
 
     /// A tensor in any format, from its planes.
     pub fn upload_planes(&self, host: &HostTensor) -> Result<Tensor> {
         let mut tensor = self.zeros(host.format(), host.shape())?;
-        for (plane, (_, bytes)) in tensor.view.planes().zip(host.planes()).filter(|(plane, _)| !plane.shape.is_empty())
-        {
-            self.stream().write(plane, bytes)?;
-        }
+        self.fill(&tensor.view, host)?;
         if let Ok(perm) = host.plane(Plane::Perm) {
             let places = self.upload_indices(bytemuck::cast_slice(&inverse_perm(perm)?))?;
             tensor.view.perm =
                 Some(Arc::new(Permutation { columns: self.upload_indices(perm)?, places, on_host: perm.into() }));
         }
         Ok(tensor)
+    }
+
+    /// Replaces the values of `tensor`, which may be a slice, with these row-major ones. `T` is its own type.
+    ///
+    /// Earlier calls see the old values, and later ones the new.
+    pub fn write<T: Scalar>(&self, tensor: &mut Tensor, values: &[T]) -> Result<()> {
+        self.write_planes(tensor, &host_tensor(values, tensor.shape())?)
+    }
+
+    /// The same in any format, from planes of the tensor's format, shape and act-order.
+    pub fn write_planes(&self, tensor: &mut Tensor, host: &HostTensor) -> Result<()> {
+        self.check_not_recording("write from the host")?;
+        self.check_owns("the tensor", tensor)?;
+        let (view, format, shape) = (&tensor.view, host.format(), host.shape());
+        ensure!(!view.transposed, InvalidInput, "a transposed view can't be written: transpose it back");
+        let fits = (format, shape) == (view.format, view.shape);
+        ensure!(fits, InvalidInput, "the tensor is {} {}, but was given {format} {shape}", view.format, view.shape);
+        ensure!(!view.shares_scales, InvalidInput, "the tensor is a slice that shares scales with values outside it");
+        let has_its_order = view.perm.as_ref().map(|perm| &perm.on_host[..]) == host.plane(Plane::Perm).ok();
+        ensure!(has_its_order, InvalidInput, "the tensor and the planes differ in act-order");
+        let is_writable = view.planes().all(|plane| !plane.memory.is_read_only());
+        ensure!(is_writable, InvalidInput, "a tensor in shared or mapped memory can't be written");
+        self.fill(view, host)
+    }
+
+    fn fill(&self, view: &View, host: &HostTensor) -> Result<()> {
+        let mut planes = view.planes().zip(host.planes()).filter(|(plane, _)| !plane.shape.is_empty());
+        planes.try_for_each(|(plane, (_, bytes))| self.stream().write(plane, bytes))
     }
 
     fn upload_indices(&self, bytes: &[u8]) -> Result<PlaneView> {
@@ -83,13 +111,12 @@ impl Tensor {
     }
 
     async fn read_stored(&self) -> Result<HostTensor<'static>> {
-        let mut planes = Vec::new();
         let perm = self.view.perm.as_ref().map(|perm| (Plane::Perm, &perm.columns));
-        for (kind, plane) in self.format().planes().zip(self.view.planes()).chain(perm) {
-            let bytes = if plane.shape.is_empty() { Vec::new() } else { self.device.stream().read(plane).await? };
-            planes.push((kind, bytes));
-        }
-        self.device.report_faults(Some(&self.view.codes)).await?;
+        let planes = || self.format().planes().zip(self.view.planes()).chain(perm);
+        let filled: Vec<_> = planes().map(|(_, plane)| plane).filter(|plane| !plane.shape.is_empty()).collect();
+        let mut contents = self.device.read_checked(&filled).await?.into_iter();
+        let mut bytes_of = |plane: &PlaneView| if plane.shape.is_empty() { None } else { contents.next() };
+        let planes = planes().map(|(kind, plane)| (kind, bytes_of(plane).unwrap_or_default()));
         HostTensor::new(self.format(), self.view.shape, planes)
     }
 }

@@ -82,6 +82,7 @@ DEVICE float exact_divide(float a, float b) { return a / b; }
 
 // Within two units in the last place, with subnormals taken as 0.
 DEVICE float quick_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+DEVICE float quick_log2(float x) { return __builtin_amdgcn_logf(x); }
 DEVICE float quick_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 
 using Halves = Packed<_Float16, 2>;

@@ -91,6 +91,18 @@ impl<'a> Strips<'a> {
     }
 }
 
+/// Fills `bytes` with one row of a plane of `element` that is kept as `strips`.
+pub(crate) fn read_row(strips: &Rows, element: Element, row: usize, bytes: &mut [u8]) {
+    let (mut words, mut buffer): (&[Word], _) = (bytemuck::cast_slice(strips.row(0, row / LANES)), Vec::new());
+    if is_folded(element) {
+        unfold(element.bits(), words, room(&mut buffer, words.len()));
+        words = &buffer;
+    }
+    for (bytes, word) in bytes.chunks_mut(4).zip(words) {
+        bytes.copy_from_slice(&word[row % LANES].to_le_bytes()[..bytes.len()]);
+    }
+}
+
 /// `rows` are of one length, and the next strip's are `ahead` bytes on.
 fn interleave(simd: impl Simd, rows: &[&[u8]; LANES], ahead: usize, target: &mut [Vector]) {
     const LINE: usize = size_of::<Vector>();

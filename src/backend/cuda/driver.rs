@@ -23,6 +23,8 @@ pub(super) fn find_calls(driver: &'static Library, has_memory_pools: bool) -> Re
             allocate: function(driver, "cuMemAlloc_v2")?,
             free: function(driver, "cuMemFree_v2")?,
             pool: has_memory_pools.then_some(pool),
+            allocate_pinned: function(driver, "cuMemHostAlloc")?,
+            free_pinned: function(driver, "cuMemFreeHost")?,
             fill: function(driver, "cuMemsetD8Async")?,
             load_module: function(driver, "cuModuleLoadData")?,
             find_function: function(driver, "cuModuleGetFunction")?,
@@ -109,6 +111,9 @@ impl Driver for Context {
                 Direction::ToHost => (cuda.copy_to_host)(host, rows.device, bytes, stream),
             }
         })?;
+        if direction == Direction::ToHost {
+            return Ok(());
+        }
         // The driver has staged ordinary memory by now, but reads pinned or managed memory only when the copy runs.
         let (mut kind, mut attribute) = (0_u32, sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
         // SAFETY: this attribute is one integer, left at 0 for ordinary memory, and the stream is live.

@@ -47,6 +47,8 @@ fn find_calls(runtime: &'static Library) -> Result<Calls> {
             free: function(runtime, "hipFree")?,
             // AMD marks its stream-ordered allocator as beta.
             pool: None,
+            allocate_pinned: function(runtime, "hipHostMalloc")?,
+            free_pinned: function(runtime, "hipHostFree")?,
             fill: function(runtime, "hipMemsetD8Async")?,
             load_module: function(runtime, "hipModuleLoadData")?,
             find_function: function(runtime, "hipModuleGetFunction")?,
@@ -180,13 +182,13 @@ impl Driver for Gpu {
             Direction::ToDevice => (on_host, on_device, hipMemcpyKind::hipMemcpyHostToDevice),
             Direction::ToHost => (on_device, on_host, hipMemcpyKind::hipMemcpyDeviceToHost),
         };
-        // SAFETY: the caller vouches for both ranges. The runtime may use the host's in place, so this waits.
+        // SAFETY: the caller vouches for both ranges. The runtime may use the host's in place, so a write waits.
         unsafe {
             Self::check(match rows.is_contiguous() {
                 true => (self.copy)(to.0, from.0, rows.count * rows.bytes, kind, stream),
                 false => (self.copy_rows)(to.0, to.1, from.0, from.1, rows.bytes, rows.count, kind, stream),
             })?;
-            Self::check((self.calls.synchronize_stream)(stream))
+            if direction == Direction::ToHost { Ok(()) } else { Self::check((self.calls.synchronize_stream)(stream)) }
         }
     }
 

@@ -85,20 +85,6 @@ impl Device {
     pub fn attention<'a>(&'a self, queries: &'a Tensor, cache: &'a KvCache, positions: &'a Tensor) -> Attention<'a> {
         Attention { device: self, queries, cache, positions, scale: None, window: None, sinks: None, output: None }
     }
-
-    /// The positions of `tokens` tokens, as a column of i32.
-    pub(super) fn positions(&self, positions: &Tensor, tokens: usize) -> Result<PlaneView> {
-        self.check_owns("the tensor of positions", positions)?;
-        let (format, given, plane) = (positions.format(), positions.shape(), &positions.view.codes);
-        let is_words = [Format::I32, Format::U32].contains(&format);
-        ensure!(is_words, InvalidInput, "positions must be i32 or u32, not {format}");
-        let column = Shape::from([tokens, 1]);
-        let fits = given == column || given == column.transposed();
-        ensure!(fits, InvalidInput, "the positions are {given}, but must be [1, {tokens}] or {column}");
-        let row_stride = if plane.shape == column { plane.row_stride } else { size_of::<i32>() as u64 };
-        let batch_stride = tokens as u64 * row_stride;
-        Ok(PlaneView { element: Element::I32, shape: column, row_stride, batch_stride, ..plane.clone() })
-    }
 }
 
 impl<'a> Attention<'a> {
@@ -135,7 +121,7 @@ impl<'a> Attention<'a> {
         let Self { device, queries, cache, .. } = self;
         let format = self.output.unwrap_or(out.format());
         let kernel = self.kernel(format)?;
-        let positions = device.positions(self.positions, queries.shape().rows)?;
+        let positions = device.token_list("the positions", self.positions, Some(queries.shape().rows))?;
         device.check_target("the output", out, format, queries.shape())?;
         let mut inputs = [queries, cache.keys(), cache.values(), self.positions].into_iter().chain(self.sinks);
         ensure!(!inputs.any(|input| input.view.may_overlap(&out.view)), InvalidInput, "the output overlaps an input");

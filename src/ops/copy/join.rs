@@ -58,7 +58,7 @@ impl Device {
         let mut tensor_scales = None;
         for source in sources() {
             if let Some(plane) = source.plane(Plane::TensorScale) {
-                let scales = self.stream().read(plane).await?;
+                let scales = self.read_checked(&[plane]).await?.concat();
                 ensure!(
                     *tensor_scales.get_or_insert_with(|| scales.clone()) == scales,
                     InvalidInput,
@@ -116,7 +116,7 @@ impl Device {
             if kind == Plane::Codes {
                 self.copy_planes(&View::of_codes(from), &View::of_codes(to))?;
             } else {
-                let scales = self.stream().read(from).await?;
+                let scales = self.read_checked(&[from]).await?.concat();
                 let spread = scales.chunks(from.row_bytes() as usize).flat_map(|scale| scale.repeat(to.shape.rows));
                 self.stream().write(to, &spread.collect::<Vec<u8>>())?;
             }

@@ -44,6 +44,18 @@ impl Device {
         self.copy_planes(&tensor.view, &out.view)
     }
 
+    /// A copy of `tensor` with the same values, row by row, in another shape. It has no scales, and is not transposed.
+    ///
+    /// [`Tensor::reshape`] gives a view instead, where the rows lie so that one will do.
+    pub fn reshape(&self, tensor: &Tensor, shape: impl Into<Shape>) -> Result<Tensor> {
+        let (shape, format) = (tensor.check_count(shape.into())?, tensor.format());
+        let is_plain = format.scaling.is_none() && format.element.bits() >= 8;
+        ensure!(is_plain, Unsupported, "{format} can't be copied to another shape: dequantize it first");
+        let (line, mut result) = (self.zeros(format, [1, shape.count() as usize])?, self.zeros(format, shape)?);
+        self.copy_into(tensor, &mut line.reshape(tensor.shape())?)?;
+        self.copy_into(&line.reshape(shape)?, &mut result).map(|()| result)
+    }
+
     /// For an op that moves the codes of `sources`, and so keeps their act-order.
     fn check_copy_target(&self, sources: &[&Tensor], out: &Tensor, format: Format, shape: Shape) -> Result<()> {
         let in_any_order = Tensor { device: out.device.clone(), view: View { perm: None, ..out.view.clone() } };

@@ -36,7 +36,7 @@ mod sealed {
     }
 
     /// Keeps a prepared weight's tensor out of the user's reach.
-    pub struct Operand<'a>(pub(super) &'a crate::Tensor);
+    pub struct Operand<'a>(pub(in crate::ops) &'a crate::Tensor);
 }
 
 /// A matmul's B: a [`Tensor`] or a [`Prepared`] weight.
@@ -344,7 +344,7 @@ impl<'a> Matmul<'a> {
         let bias = self.bias.map(|bias| &bias.view.codes);
         self.device.in_order_of(&self.b.view, (a, problem.signature.a.format), |a| {
             let call = MatmulCall { a, b: &self.b.view, out, alpha: self.alpha, bias, addend, gate, routed };
-            self.device.stream().launch(&*program, &(&kernel, &call))
+            self.device.launch_program(&program, &kernel, &call)
         })
     }
 }

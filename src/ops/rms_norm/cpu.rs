@@ -41,7 +41,7 @@ impl CpuKernel for RmsNormKernel {
 }
 
 #[inline(always)]
-fn normalize(values: &mut [f32], weight: &[f32], epsilon: f32) {
+pub(in crate::ops) fn normalize(values: &mut [f32], weight: &[f32], epsilon: f32) {
     let square = |value: f32| f64::from(value) * f64::from(value);
     let (mut chains, (whole, rest)) = ([0.0; LANES], values.as_chunks::<LANES>());
     for values in whole {
@@ -54,7 +54,12 @@ fn normalize(values: &mut [f32], weight: &[f32], epsilon: f32) {
     }
 }
 
-fn store_quantized(quantizer: &mut Quantizer, values: &[f32], out: &View, [batch, row]: [usize; 2]) -> Result<()> {
+pub(in crate::ops) fn store_quantized(
+    quantizer: &mut Quantizer,
+    values: &[f32],
+    out: &View,
+    [batch, row]: [usize; 2],
+) -> Result<()> {
     let Some((scaling, plane)) = out.format.scaling.zip(out.plane(Plane::Scale)) else { return Ok(()) };
     let (cols, width) = (0..values.len(), scaling.block.extent()[1] as usize);
     let mut ranges = vec![Range::EMPTY; plane.shape.cols];

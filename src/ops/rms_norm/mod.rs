@@ -1,6 +1,6 @@
 //! `x / sqrt(mean(x²) + ε) · weight` along each row, between a residual add and a quantization.
 
-mod cpu;
+pub(super) mod cpu;
 mod native;
 mod wgsl;
 

@@ -99,6 +99,7 @@ inline u32 pair(Type type, double high, double low) { return encode(type, high) 
 inline void fma_rn_f16x2(u32& result, u32 a, u32 b, u32 c) { result = pair_fma(Type::F16, a, b, c); }
 inline void cvt_f32_f16(float& result, u16 bits) { result = decode(Type::F16, bits); }
 inline void cvt_rn_f16_f32(u16& result, float value) { result = encode(Type::F16, value); }
+inline void lg2_approx_ftz_f32(float& result, float x) { result = __builtin_log2f(flushed(x)); }
 inline void ex2_approx_ftz_f32(float& result, float x) { result = flushed(__builtin_exp2f(flushed(x))); }
 inline void rcp_approx_ftz_f32(float& result, float x) { result = flushed(1 / flushed(x)); }
 

@@ -12,6 +12,7 @@
 #define __builtin_amdgcn_s_barrier() emulator::barrier(0, 0)
 #define __builtin_amdgcn_wave_barrier() emulator::sync_wave()
 #define __builtin_amdgcn_ds_bpermute(ADDRESS, VALUE) emulator::shuffle(VALUE, (ADDRESS) / 4)
+#define __builtin_amdgcn_logf(X) __builtin_log2f(emulator::flushed(X))
 #define __builtin_amdgcn_exp2f(X) emulator::flushed(__builtin_exp2f(emulator::flushed(X)))
 #define __builtin_amdgcn_rcpf(X) emulator::flushed(1 / emulator::flushed(X))
 

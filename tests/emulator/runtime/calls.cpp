@@ -16,6 +16,7 @@ BOTH(cuStreamSynchronize, hipStreamSynchronize, Stream* stream) { return Stream:
 
 // The device's memory is the host's here, so it serves as pinned memory too.
 BOTH(cuMemHostAlloc, hipHostMalloc, u8** memory, u64 bytes, u32) { return status(*memory = allocate(bytes, 256), OUT_OF_MEMORY); }
+BOTH(cuMemFreeHost, hipHostFree, void* memory) { return status(release(memory)); }
 BOTH(cuMemGetInfo_v2, hipMemGetInfo, u64* free, u64* total) { return *free = free_bytes(), *total = MEMORY_BYTES, SUCCESS; }
 BOTH(cuMemFree_v2, hipFree, void* memory) { return status(release(memory)); }
 BOTH(cuMemsetD8Async, hipMemsetD8Async, void* memory, u8 byte, u64 bytes, Stream* stream) { return Stream::named(stream).fill(memory, byte, bytes); }

@@ -54,6 +54,8 @@ pub(in crate::backend) struct Calls {
     pub allocate: unsafe extern "C" fn(address: *mut u64, bytes: usize) -> Status,
     pub free: unsafe extern "C" fn(address: u64) -> Status,
     pub pool: Option<Pool>,
+    pub allocate_pinned: unsafe extern "C" fn(start: *mut Raw, bytes: usize, flags: u32) -> Status,
+    pub free_pinned: unsafe extern "C" fn(start: Raw) -> Status,
     pub fill: unsafe extern "C" fn(address: u64, byte: u8, bytes: usize, stream: Raw) -> Status,
 
     pub load_module: unsafe extern "C" fn(module: *mut Raw, image: *const u8) -> Status,

@@ -25,6 +25,8 @@ pub(super) struct Gpu<D: Driver> {
     pub side_stream: Handle,
     /// Held from noting a task's or a read's uses until it is on its stream, so that no other stream waits for it too early.
     pub recording: Mutex<()>,
+    /// Buffers of pinned host memory that no read is using.
+    pub pinned: Mutex<Vec<Handle>>,
     kept: Mutex<Vec<Kept>>,
     loss: OnceLock<Error>,
 }
@@ -37,6 +39,7 @@ impl<D: Driver> Gpu<D> {
             address_space: Arc::new(AddressSpace),
             side_stream: Handle(null_mut()),
             recording: Mutex::default(),
+            pinned: Mutex::default(),
             kept: Mutex::default(),
             loss: OnceLock::new(),
         };
@@ -102,6 +105,7 @@ impl<D: Driver> Drop for Gpu<D> {
                     Kept::Module(module) => (calls.unload_module)(module.0),
                 })?;
             }
+            lock(&self.pinned).drain(..).try_for_each(|buffer| D::check((calls.free_pinned)(buffer.0)))?;
             if self.side_stream.0.is_null() { Ok(()) } else { D::check((calls.destroy_stream)(self.side_stream.0)) }
         });
     }

@@ -96,6 +96,11 @@ impl<D: Driver> Allocation<D> {
         Ok(Self::holding(plane)?.map_or(Ok(0), |allocation| allocation.use_in(turn, writes))? + plane.offset)
     }
 
+    /// Notes that work in `turn` uses `memory`, unless that is the caller's.
+    pub fn use_memory(memory: &dyn Memory, turn: &Turn<D>, writes: bool) -> Result<()> {
+        (memory as &dyn Any).downcast_ref::<Self>().map_or(Ok(()), |ours| ours.use_in(turn, writes).map(drop))
+    }
+
     /// The allocation that holds all of a plane, unless that is at a bare address.
     fn holding(plane: &PlaneView) -> Result<Option<&Self>> {
         if (&*plane.memory as &dyn Any).is::<AddressSpace>() {

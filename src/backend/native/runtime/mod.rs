@@ -7,6 +7,7 @@ mod graph;
 mod memory;
 mod module;
 mod order;
+mod pinned;
 mod rows;
 mod rtc;
 mod stream;

@@ -5,15 +5,19 @@ use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use super::driver::{Direction, Driver};
+use super::graph::Graph;
 use super::memory::Allocation;
 use super::module::Module;
 use super::order::{RawStream, Turn};
+use super::pinned::{PINNED_BYTES, Pinned};
 use super::task_queue::TaskQueue;
 use super::workspace::Workspace;
 use super::{Rows, graph};
 use crate::Result;
 use crate::backend::native::params::Packer;
-use crate::backend::{Allocator, Memory, Pending, PlaneView, Program, Recorder, Stream, Task, downcast};
+use crate::backend::{
+    Allocator, Bundle, KeptCall, Memory, Pending, PlaneView, Program, Recorder, Stream, Task, downcast,
+};
 use crate::cache::lock;
 use crate::error::{ensure, error};
 
@@ -79,6 +83,48 @@ impl<D: Driver> NativeStream<D> {
         })?;
         Ok(bytes)
     }
+
+    fn read_all_now(&self, planes: &[&PlaneView]) -> Result<Vec<Vec<u8>>> {
+        let is_small = planes.iter().map(|plane| plane.compact_bytes()).sum::<u64>() <= PINNED_BYTES as u64;
+        let Some(pinned) = is_small.then(|| Pinned::take(&self.raw.gpu).ok()).flatten() else {
+            return planes.iter().map(|plane| self.read_now(plane)).collect();
+        };
+        let mut end = pinned.start;
+        let place = |plane: &&PlaneView| {
+            let length = plane.compact_bytes() as usize;
+            end = end.wrapping_add(length);
+            std::ptr::slice_from_raw_parts_mut(end.wrapping_sub(length), length)
+        };
+        let places: Vec<*mut [u8]> = planes.iter().map(place).collect();
+        self.take_turn(|turn, _| {
+            ensure!(!turn.is_captured, InvalidInput, "a stream that is capturing a graph can't be read from");
+            let copying = lock(&self.raw.gpu.recording);
+            // SAFETY: each place is as long as its plane and within the buffer, which is ours until the turn has ended.
+            let copy = |(plane, place): (&&PlaneView, &*mut [u8])| unsafe {
+                self.copy(turn, plane, place.cast(), Direction::ToHost)
+            };
+            let copied = planes.iter().zip(&places).try_for_each(copy);
+            drop(copying);
+            copied.and(turn.finish())
+        })?;
+        // SAFETY: the copies have filled these bytes.
+        Ok(places.into_iter().map(|place| unsafe { &*place }.to_vec()).collect())
+    }
+}
+
+/// A recording's graph, and the calls in it.
+struct GraphBundle<D: Driver>(Graph<D>, Vec<KeptCall>);
+
+impl<D: Driver> Bundle for GraphBundle<D> {
+    fn replay(&self, stream: &dyn Stream) -> Result<()> {
+        let (Self(graph, calls), native) = (self, downcast::<NativeStream<D>>(stream)?);
+        let is_launched = native.take_turn(|turn, _| {
+            let _recording = lock(&native.raw.gpu.recording);
+            if turn.is_captured { Ok(false) } else { graph.launch(turn).map(|()| true) }
+        })?;
+        // Not every driver can capture the launch of a graph.
+        if is_launched { Ok(()) } else { calls.iter().try_for_each(|call| call.launch(stream)) }
+    }
 }
 
 // Here and not in the raw stream, whose uses count as ended from the moment that it starts to drop.
@@ -105,13 +151,35 @@ impl<D: Driver> Stream for NativeStream<D> {
         Box::pin(async { self.read_now(plane) })
     }
 
+    fn read_together<'a>(&'a self, planes: &'a [&'a PlaneView]) -> Pending<'a, Vec<Vec<u8>>> {
+        Box::pin(async { self.read_all_now(planes) })
+    }
+
     fn launch(&self, program: &dyn Program, task: &dyn Task) -> Result<()> {
         let module = downcast::<Module<D>>(program)?;
         self.take_turn(|turn, State { workspace, packer, timing }| {
             let _recording = lock(&self.raw.gpu.recording);
             let joins_graph = turn.is_captured && timing.is_none();
-            task.launch(&mut TaskQueue { turn, module, workspace, packer, joins_graph })
+            let target = self.raw.handle.0;
+            task.launch(&mut TaskQueue { turn, module, workspace, packer, joins_graph, target, footprint: None })
         })
+    }
+
+    fn bundle(&self, calls: &[KeptCall]) -> Result<Option<Box<dyn Bundle>>> {
+        let graph = self.take_turn(|turn, State { workspace, packer, .. }| {
+            let _recording = lock(&self.raw.gpu.recording);
+            let mut lasting = Workspace::new();
+            let workspace = if workspace.is_borrowed() { &mut lasting } else { workspace };
+            Graph::capture(&self.raw.gpu, |target, footprint| {
+                let mut launch = |program: &dyn Program, task: &dyn Task| {
+                    let (module, footprint) = (downcast::<Module<D>>(program)?, Some(&mut *footprint));
+                    let joins_graph = false;
+                    task.launch(&mut TaskQueue { turn, module, workspace, packer, joins_graph, target, footprint })
+                };
+                calls.iter().try_for_each(|call| call.with_task(&mut launch))
+            })
+        })?;
+        Ok(Some(Box::new(GraphBundle(graph, calls.to_vec()))))
     }
 
     fn workspace_bytes(&self) -> Result<u64> {

@@ -1,17 +1,19 @@
 //! The scratch memory that a stream's kernels share.
 
+use std::sync::Arc;
+
 use super::driver::Driver;
 use super::memory::Allocation;
 use super::order::Turn;
 use crate::Result;
-use crate::backend::{Allocator, PlaneView};
+use crate::backend::{Allocator, Memory, PlaneView};
 use crate::error::{ensure, error};
 
 const ALIGNMENT: u64 = 256;
 const GROWTH_STEP: u64 = 1 << 20;
 
 /// Memory that is replaced when it is outgrown. What a graph has captured is kept.
-pub(super) struct Growing<D: Driver>(Option<Allocation<D>>);
+pub(super) struct Growing<D: Driver>(Option<Arc<Allocation<D>>>);
 
 impl<D: Driver> Growing<D> {
     /// The address of at least `bytes`, which are zeros if they are new.
@@ -21,7 +23,7 @@ impl<D: Driver> Growing<D> {
             slot => {
                 // Growing by half at least bounds all that is kept to twice the last size.
                 let least = slot.as_ref().map_or(1, |outgrown| outgrown.bytes / 2 * 3);
-                slot.insert(Allocation::zeroed(turn, bytes.max(least).next_multiple_of(GROWTH_STEP))?)
+                slot.insert(Arc::new(Allocation::zeroed(turn, bytes.max(least).next_multiple_of(GROWTH_STEP))?))
             }
         };
         if joins_graph {
@@ -47,6 +49,22 @@ pub(super) struct Workspace<D: Driver> {
 impl<D: Driver> Workspace<D> {
     pub fn new() -> Self {
         Self { source: Source::Own(Growing(None)), most_bytes: 0, counters: Growing(None) }
+    }
+
+    /// All that it has now.
+    pub fn memories(&self) -> impl Iterator<Item = Arc<dyn Memory>> {
+        let of = |growing: &Growing<D>| growing.0.clone().map(|allocation| allocation as Arc<dyn Memory>);
+        let main = match &self.source {
+            Source::Own(own) => of(own),
+            Source::Supplied(plane) => Some(plane.memory.clone()),
+            Source::EachCall(_) => None,
+        };
+        main.into_iter().chain(of(&self.counters))
+    }
+
+    /// Whether it lasts for only one call.
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.source, Source::EachCall(_))
     }
 
     pub fn supply(&mut self, bytes: PlaneView) -> Result<()> {
