@@ -1,7 +1,7 @@
 //! The operations. Each is one folder: its checks and its kernel in `mod.rs`, its planner if it has choices to make,
 //! and its work on each kind of backend in `cpu`, `native` and `wgsl`.
 
-mod attention;
+pub(crate) mod attention;
 pub(crate) mod cast;
 mod copy;
 mod dequantize;

@@ -95,14 +95,6 @@ DEVICE bool any_in_group(u32 group, bool yes) {
     return any;
 }
 
-// Counts some of `total` arrivals, and orders memory around them. The last, which get true, leave the count at 0.
-DEVICE bool arrives_last(u32* count, u32 total, u32 arrivals = 1) {
-    u32 before;
-    asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], %2;" : "=r"(before) : "l"(count), "r"(arrivals) : "memory");
-    if (before + arrivals == total) *count = 0;
-    return before + arrivals == total;
-}
-
 // A warpgroup hands registers to the block's pool, or takes them from it. 0 leaves it as it is.
 template <u32 REGISTERS> DEVICE void shrink_registers() {
     if constexpr (REGISTERS != 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));

@@ -238,6 +238,16 @@ DEVICE Words4 load_coherent(const Words4* address) {
     return words;
 }
 
+// Counts some of `total` arrivals, and orders memory around them. The last, which get true, leave the count at 0.
+DEVICE bool arrives_last(u32* count, u32 total, u32 arrivals = 1) {
+    u32 before;
+    asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], %2;" : "=r"(before) : "l"(count), "r"(arrivals) : "memory");
+    if (before + arrivals == total) *count = 0;
+    return before + arrivals == total;
+}
+
+constexpr bool STARTS_EARLY = __CUDA_ARCH__ >= 900;
+
 // A kernel may be launched while the one before it drains. It touches no memory until this returns.
 DEVICE void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900

@@ -179,6 +179,14 @@ DEVICE u32 atomicInc(u32* at, u32 last) { return __builtin_amdgcn_atomic_inc32(a
 DEVICE u32 atomicAdd(u32* at, u32 value) { return __hip_atomic_fetch_add(at, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT); }
 DEVICE u32 atomicMax(u32* at, u32 value) { return __hip_atomic_fetch_max(at, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT); }
 
+// Counts one of `total` arrivals, and orders memory around it. The last, which gets true, leaves the count at 0.
+DEVICE bool arrives_last(u32* count, u32 total) {
+    __threadfence();
+    const bool is_last = atomicInc(count, total - 1) == total - 1;
+    __threadfence();
+    return is_last;
+}
+
 // The fence before it has dropped what the caches held.
 DEVICE Words4 load_coherent(const Words4* address) { return *address; }
 
@@ -207,6 +215,7 @@ template <u32 BYTES> DEVICE void copy_async(u8* target, const u8* source, u32 va
 }
 
 // A copy that has landed is done, nothing can be asked of L2 ahead, and a kernel starts after the last has ended.
+constexpr bool STARTS_EARLY = false;
 DEVICE void commit_copies() {}
 template <u32 PENDING> DEVICE void wait_for_copies() {}
 DEVICE void prefetch(const u8*) {}

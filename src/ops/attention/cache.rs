@@ -6,7 +6,7 @@ use crate::{Device, Format, Result, Tensor};
 /// Kernels load this many values of a head at once.
 const HEAD_UNIT: usize = 8;
 const LARGEST_HEAD: usize = 256;
-/// The error bound holds up to this many keys.
+/// Kernels count and sum over this many keys with room to spare.
 const LARGEST_CAPACITY: usize = 1 << 24;
 
 /// The keys and values of one sequence: two tensors of `[kv_heads, capacity, head_dim]`. A token's position is its row.
@@ -21,13 +21,13 @@ pub struct KvCache {
 impl Device {
     /// A cache of zeros in f16, bf16 or `int8-row`. A head has a multiple of 8 values, up to 256.
     pub fn kv_cache(&self, format: Format, kv_heads: usize, capacity: usize, head_dim: usize) -> Result<KvCache> {
-        check(format, kv_heads, capacity, head_dim)?;
+        check_cache(format, kv_heads, capacity, head_dim)?;
         let zeros = || self.zeros(format, [kv_heads, capacity, head_dim]);
         Ok(KvCache { keys: zeros()?, values: zeros()? })
     }
 }
 
-fn check(format: Format, kv_heads: usize, capacity: usize, head_dim: usize) -> Result<()> {
+pub(crate) fn check_cache(format: Format, kv_heads: usize, capacity: usize, head_dim: usize) -> Result<()> {
     let is_known = [Format::F16, Format::BF16, Format::INT8_ROW].contains(&format);
     ensure!(is_known, Unsupported, "a KV cache is f16, bf16 or int8-row, not {format}");
     ensure!(kv_heads > 0, InvalidInput, "a KV cache needs at least one head");
@@ -50,7 +50,7 @@ impl KvCache {
         let (format, shape) = (keys.format(), keys.shape());
         let are_alike = (values.format(), values.shape()) == (format, shape);
         ensure!(are_alike, InvalidInput, "the keys are {keys:?}, but the values are {values:?}");
-        check(format, shape.batch, shape.rows, shape.cols)?;
+        check_cache(format, shape.batch, shape.rows, shape.cols)?;
         for (name, Tensor { view, .. }) in [("keys", &keys), ("values", &values)] {
             let is_plain = !view.transposed && view.perm.is_none() && !view.shares_scales;
             ensure!(is_plain, InvalidInput, "the {name} can't be transposed, in act-order or share their scales");

@@ -3,17 +3,24 @@
 mod cache;
 mod cpu;
 mod native;
+mod plan;
 mod wgsl;
 
 pub use cache::KvCache;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use cache::check_cache;
+use plan::Tiling;
 
 use super::target::{Detours, is_in_vectors};
 use crate::backend::{Kernel, PlaneView, View, arguments};
 use crate::error::ensure;
-use crate::{Device, Element, Format, Result, Shape, Tensor};
+use crate::{Device, Element, Format, Hardware, Result, Shape, Tensor};
+
+/// Kernels number the heads of all of a call's tokens in 32 bits.
+const MOST_HEADS: u64 = 1 << 31;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct AttentionKernel {
+pub(crate) struct AttentionKernel {
     queries: Element,
     /// f16, bf16 or `int8-row`.
     cache: Format,
@@ -25,11 +32,29 @@ struct AttentionKernel {
     group: u32,
     /// The rows of the queries start on 16 bytes. Those of the cache and of the output always do.
     is_aligned: bool,
+    /// Only on CUDA and HIP.
+    tiling: Option<Tiling>,
+}
+
+impl AttentionKernel {
+    /// For aligned queries, a result of their type, and no sinks.
+    pub fn typical(hardware: &Hardware, [queries, cache]: [Format; 2], sizes: [usize; 4]) -> Self {
+        let [tokens, heads, kv_heads, head_dim] = sizes.map(|size| size as u32);
+        let (queries, group) = (queries.element, heads / kv_heads);
+        let rows = u64::from(tokens) * u64::from(group);
+        let tiling = hardware.matrix_gpu().map(|gpu| Tiling::choose(&gpu.limits(), head_dim, rows, kv_heads.into()));
+        Self { queries, cache, output: queries, sinks: None, head_dim, group, is_aligned: true, tiling }
+    }
+
+    #[cfg(not(target_family = "wasm"))]
+    pub fn fields(&self) -> Vec<(String, String)> {
+        self.tiling.map(Tiling::fields).unwrap_or_default()
+    }
 }
 
 arguments! {
     /// A token whose position is not in the cache gets a row of NaN, and is reported as a `Fault::Position`.
-    struct AttentionCall<'a> {
+    pub(crate) struct AttentionCall<'a> {
         /// `[T, heads * head_dim]`, as is `out`.
         read queries: &'a PlaneView,
         read keys: &'a View,
@@ -156,6 +181,8 @@ impl<'a> Attention<'a> {
             "the queries are {shape}, but must be [T, heads * {head_dim}] with a multiple of {kv_heads} heads"
         );
         let heads = shape.cols / head_dim;
+        let fits = shape.count() / (head_dim as u64) < MOST_HEADS;
+        ensure!(fits, InvalidInput, "the queries of {shape} are past a call's limit of {MOST_HEADS} heads in all");
         if let Some(sinks) = sinks {
             self.check_floats("the tensor of sinks", sinks)?;
             let given = sinks.shape();
@@ -167,14 +194,12 @@ impl<'a> Attention<'a> {
         }
         ensure!(self.window != Some(0), InvalidInput, "a window holds at least one key");
         ensure!(output.is_plain_float(), Unsupported, "attention gives f32, f16 or bf16, not {output}");
+        let formats = [queries.format(), cache.format()];
         Ok(AttentionKernel {
-            queries: queries.format().element,
-            cache: cache.format(),
             output: output.element,
             sinks: sinks.map(|sinks| sinks.format().element),
-            head_dim: head_dim as u32,
-            group: (heads / kv_heads) as u32,
             is_aligned: queries.view.codes.alignment() == 16,
+            ..AttentionKernel::typical(device.hardware(), formats, [shape.rows, heads, kv_heads, head_dim])
         })
     }
 

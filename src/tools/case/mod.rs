@@ -1,5 +1,6 @@
 //! Cases: a call written as text, which can be planned for any hardware and timed on a device.
 
+mod attention;
 mod cast;
 mod copy;
 mod data;
@@ -64,6 +65,8 @@ const FLAGS: &[&str] = &[
     "top",
     "gated",
     "combined",
+    "sliding",
+    "capacity",
 ];
 
 /// A call to plan or to time.
@@ -74,11 +77,12 @@ const FLAGS: &[&str] = &[
 /// | `moe:A:B:TxHxI,experts=E,top=k` | a SwiGLU layer of experts of width I, from given ids and weights |
 /// | `routed:A:B:TxNxK,experts=E,top=k` | one routed matmul, with its sort. It may be `gated` or `combined` |
 /// | `OP:AXES:RxC` | a cast of bf16 to mxfp8. `+dbias` and `+amax` may follow the op |
+/// | `attention:Q:CACHE:TxHxKVxDxKEYS` | the last T of KEYS tokens, with H heads of D values over KV heads of keys |
 /// | `copy`, `copy:MIB` | a kernel that reads 1 GiB, or so many MiB, and writes as much |
 ///
 /// Options follow, after commas: `FIELD=VALUE` pins a field of the plan, and a matmul takes `trans-a`, `trans-b`,
 /// `f16-sums`, `unprepared`, `act-order`, `round-a=TYPE` and `out-type=TYPE`. A cast takes `in-type=TYPE`,
-/// `format=FORMAT`, `rule=RULE`, `interleaved` and `swizzle`.
+/// `format=FORMAT`, `rule=RULE`, `interleaved` and `swizzle`. Attention takes `sliding=KEYS` and `capacity=KEYS`.
 ///
 /// ```
 /// use tilemul::tools::Case;
@@ -181,6 +185,9 @@ fn parse_call(call: &str) -> Result<Box<dyn Work>> {
     match (&parts[..], &extents[..]) {
         (["copy"], _) => Ok(Box::new(copy::CopyCase::new(1024)?)),
         (["copy", _], &[mebibytes]) => Ok(Box::new(copy::CopyCase::new(mebibytes)?)),
+        (["attention", queries, cache, _], &[t, h, kv, d, keys]) => {
+            Ok(Box::new(attention::AttentionCase::new(queries.parse()?, cache.parse()?, [t, h, kv, d, keys])))
+        }
         (["moe", a, b, _], &[t, h, i]) => Ok(Box::new(ExpertsCase::layer(a.parse()?, b.parse()?, [t, h, i]))),
         (["routed", a, b, _], &[t, n, k]) => Ok(Box::new(ExpertsCase::routed(a.parse()?, b.parse()?, [t, n, k]))),
         ([a, b, _], &[m, n, k]) => Ok(Box::new(matmul::MatmulCase::new(a.parse()?, b.parse()?, [m, n, k])?)),
@@ -190,7 +197,8 @@ fn parse_call(call: &str) -> Result<Box<dyn Work>> {
         _ => Err(error!(
             InvalidInput,
             "{call:?} is no case: write A:B:MxNxK, as in bf16:int4-g128:16x8192x8192, \
-             moe:A:B:TxHxI,experts=E,top=k, OP:AXES:RxC, as in gelu:both:32768x7168, or copy"
+             moe:A:B:TxHxI,experts=E,top=k, OP:AXES:RxC, as in gelu:both:32768x7168, \
+             attention:Q:CACHE:TxHxKVxDxKEYS, or copy"
         )),
     }
 }
@@ -241,6 +249,10 @@ mod tests {
             ("moe:bf16:bf16:4x4x4,experts=2,top=1,gated", "no option for moe"),
             ("routed:bf16:bf16:4x5x4,experts=2,top=1,gated", "needs an even N"),
             ("routed:bf16:bf16:4x4x4,experts=2,top=1,out-type=mxfp8", "out-type is f32"),
+            ("attention:f16:int4-g32:1x4x2x64x9", "a KV cache is f16"),
+            ("attention:f16:f16:1x4x3x64x9", "no multiple of 3"),
+            ("attention:f16:f16:1x4x2x64x9,capacity=8", "at most the capacity"),
+            ("attention:f16:f16:1x4x2x64x9,sliding=0", "takes a number of keys"),
             ("copy,trans-a", "no option for copy"),
         ] {
             let error = text.parse::<Case>().expect_err(text).to_string();
@@ -268,6 +280,7 @@ mod tests {
             ("moe:f16:f32:1x8x3,experts=4,top=2", 2 * 2 * 72, 2 * 72 * 4 + 16 + 8 + 8 + 16),
             ("routed:f32:int8-row:2x4x8,experts=3,top=3,combined", 2 * 6 * 32, 3 * 48 + 6 * 32 + 24 + 24 + 32),
             ("routed:bf16:f16:1x64x8,experts=2,top=1,gated,out-type=mxfp8", 1024, 1024 + 16 + 4 + 33),
+            ("attention:f32:int8-row:2x4x2x8x9,sliding=3,capacity=20", 4 * 6 * 32, 2 * 2 * 4 * 12 + 2 * 256),
             ("int8:int8:2x4x8", 128, 16 + 32 + 32),
             ("bf16:int4-g32-zp:1x2x64,out-type=f32", 256, 128 + (64 + 8 + 4) + 8),
             ("nvfp4:e4m3-128x128:1x1x16,trans-b", 32, (8 + 1 + 4) + (16 + 4) + 2),

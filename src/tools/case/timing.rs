@@ -127,7 +127,7 @@ impl Measurement {
         self.first_call
     }
 
-    /// 2·M·N·K for a matmul, and otherwise 0.
+    /// 2·M·N·K for a matmul, 4·D for each key that a head attends to, and otherwise 0.
     pub fn operations(&self) -> u64 {
         self.operations
     }

@@ -1,6 +1,7 @@
 //! The conformance suite: one list of cases for every backend, judged by a plain f64 oracle.
 
 mod act_order;
+pub(super) mod attention;
 mod batches;
 mod block_scales;
 mod bound;
@@ -187,6 +188,7 @@ fn all_cases(hardware: &Hardware, pins: Pins, seed: u64) -> Vec<Case> {
         codes::add,
         cast::add,
         norms::add,
+        attention::add,
         products::add,
         plans::add,
         cpu::add,
