@@ -1,7 +1,7 @@
 /** Tensors from a model's safetensors or GGUF files, of which only the bytes that are needed are read. */
 
-import { typeName } from "./arrays.js";
-import { count, ensure, ensureKnown, failure, messageOf, text } from "./error.js";
+import { count, ensureKnown, text } from "./error.js";
+import { forWasm, ranged } from "./files.js";
 import { ensureLoaded } from "./init.js";
 import type { HostTensor } from "./tensor.js";
 import * as wasm from "./wasm/tilemul.js";
@@ -12,18 +12,6 @@ export interface StoredTensor {
   readonly format: string;
   /** Of any rank, outermost axis first. */
   readonly shape: readonly number[];
-}
-
-function nameOf(file: Blob): string {
-  return (file as Partial<File>).name ?? "";
-}
-
-async function readRange(file: Blob, start: number, end: number): Promise<Uint8Array<ArrayBuffer>> {
-  try {
-    return new Uint8Array(await file.slice(start, end).arrayBuffer());
-  } catch (cause) {
-    throw failure("Io", `can't read bytes ${start} to ${end} of ${nameOf(file) || "the file"}: ${messageOf(cause)}`);
-  }
 }
 
 /** An open model. */
@@ -65,13 +53,9 @@ export async function openCheckpoint(
   options: { config?: string } = {},
 ): Promise<Checkpoint> {
   ensureLoaded();
-  const all = [files].flat();
-  for (const file of all) {
-    ensure(["Blob", "File"].includes(typeName(file)), `a file must be a File or a Blob, not ${typeName(file)}`);
-  }
+  const all = [files].flat().map(ranged);
   ensureKnown(options, ["config"]);
-  if (options.config !== undefined) all.unshift(new File([text(options.config, "config")], "config.json"));
-  const [names, sizes] = [all.map(nameOf), Float64Array.from(all, ({ size }) => size)];
-  const handle = await wasm.Checkpoint.open(names, sizes, (file, start, end) => readRange(all[file], start, end));
-  return new Checkpoint(handle, names);
+  if (options.config !== undefined) all.unshift(ranged(new File([text(options.config, "config")], "config.json")));
+  const [names, sizes, read] = forWasm(all);
+  return new Checkpoint(await wasm.Checkpoint.open(names, sizes, read), names);
 }

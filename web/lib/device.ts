@@ -1,79 +1,95 @@
 /** The GPU, and every call on it. */
 
-import { arrayType, bytesOf, typeName, type Values } from "./arrays.js";
-import { cast, type CastOptions, type CastResult } from "./cast.js";
-import { ensure, ensureKnown, failure, real, text } from "./error.js";
-import { experts, type ExpertsOptions, type Gate, gateOf } from "./experts.js";
-import { holding, resultOf, weightOf } from "./handles.js";
+import { type Adapter, describe, findAdapter } from "./adapter.js";
+import { arrayType, typeName, type Values } from "./arrays.js";
+import { activate, cast, type CastOptions, type CastResult, type OpOptions } from "./cast.js";
+import { count, ensure, ensureKnown, flag, ifGiven, list, real, text } from "./error.js";
+import { experts, type ExpertsOptions } from "./experts.js";
+import { madeOr, resultOf } from "./handles.js";
 import { ensureLoaded } from "./init.js";
-import { route, type RouteOptions, type Routes, type Routing, routingOf } from "./routing.js";
+import { type MatmulOptions, withMatmul } from "./matmul.js";
+import { route, type RouteOptions, type Routes, type Routing } from "./routing.js";
+import { adopt, descriptorFor, encode, wrap, type WrappedTensor } from "./sharing.js";
 import { check, type CheckedCase, type CheckOptions, countCases } from "./suite.js";
-import { axesOf, type HostTensor, type Planes, Prepared, type Shape, Tensor } from "./tensor.js";
+import { axesOf, hostOf, type HostTensor, Prepared, type Shape, Tensor } from "./tensor.js";
 import * as wasm from "./wasm/tilemul.js";
 
-/** What the browser tells of the GPU. */
-export interface Adapter {
-  readonly name: string;
-  /** Whether the CPU is standing in for a GPU. */
-  readonly isSoftware: boolean;
-  /** What the kernels use beyond core WGSL, for people to read. */
-  readonly instructions: readonly string[];
-}
-
-/** The result is `activation(alpha·A·Bᵀ + bias + add)`, computed in f32 and rounded once. */
-export interface MatmulOptions {
-  alpha?: number;
-  /** `[1, N]`. */
-  bias?: Tensor;
-  /** `[M, N]`. It may be `into`. */
-  add?: Tensor;
-  activation?: "gelu" | "silu" | "qgelu" | "relu" | "srelu";
-  /** Takes the place of `add` and `activation`. The result has half as many columns as B has rows. */
-  gate?: Gate;
-  /** For a gate whose two weights are separate: B is the gate's. A bias has the gate's columns and then these. */
-  up?: Tensor | Prepared;
-  /** Makes B a stack of experts. A is `[T, K]`, or `[T, top, K]` with a row for each route. A bias may be `[E, 1, N]`. */
-  routing?: Routing;
-  /**
-   * By default A's format if that is f32, f16 or bf16, i32 for int8 x int8, and otherwise bf16. A gate can also give
-   * scaled 8-bit codes, such as `int8-g32`.
-   */
-  output?: "f32" | "f16" | "bf16" | "i32" | `${"e4m3" | "e5m2" | "int8" | "mxfp8"}${string}`;
+export interface RmsNormOptions {
+  /** First `x` is added to this, in place. The rounded sum is what is normalized. */
+  addTo?: Tensor;
+  /** By default the format of `x`. It may be scaled 8-bit codes, such as `int8-g32`. */
+  output?: string;
   /** The tensor to write and return, in place of a new one. */
   into?: Tensor;
 }
 
+/** Each matrix of a stack, as one or more parts whose rows are joined. */
+export type Matrices = readonly (readonly HostTensor<ArrayBufferView>[])[];
+
 /** A GPU. Calls record work and return at once: only a read or `synchronize` waits, and reports a late failure. */
 export class Device {
   readonly adapter: Adapter;
-  readonly #handle: wasm.Device;
+  /** What it works on. Your own work can use it too, and `Tensor.buffers` and `wrap` pass data without a copy. */
+  readonly gpu: GPUDevice;
+  readonly #ownsGpu: boolean;
+  #unlessFreed: wasm.Device | undefined;
 
-  private constructor(handle: wasm.Device, adapter: Adapter) {
-    this.#handle = handle;
-    this.adapter = adapter;
+  private constructor(handle: wasm.Device, ownsGpu = false) {
+    this.#unlessFreed = handle;
+    this.#ownsGpu = ownsGpu;
+    this.gpu = handle.gpu();
+    this.adapter = describe(this.gpu.adapterInfo, this.gpu.features, handle.instructions());
+  }
+
+  get #handle(): wasm.Device {
+    ensure(this.#unlessFreed, "the device was freed");
+    return this.#unlessFreed;
   }
 
   /** Opens the browser's fastest adapter, even one that runs in software. */
   static async open(): Promise<Device> {
     ensureLoaded();
-    const gpu = globalThis.navigator?.gpu;
-    if (!gpu) {
-      throw failure("Unavailable", "there is no WebGPU here: it needs a current browser, and https or localhost");
+    await findAdapter();
+    return new Device(await wasm.Device.open(), true);
+  }
+
+  /** Works on your device. Any will do, but one from `Device.descriptor` is the fastest, and takes the largest tensors. */
+  static async adopt(gpu: GPUDevice): Promise<Device> {
+    ensureLoaded();
+    return new Device(await adopt(gpu));
+  }
+
+  /** The features and limits to request of an adapter, to which you add your own. */
+  static descriptor(adapter: GPUAdapter): {
+    requiredFeatures: GPUFeatureName[];
+    requiredLimits: Record<string, number>;
+  } {
+    return descriptorFor(adapter);
+  }
+
+  /** Another handle, on which a matmul gives a row the same bits whatever M is. That costs some speed. */
+  batchInvariant(): Device {
+    return new Device(this.#handle.batchInvariant());
+  }
+
+  /** Another handle, whose calls have one field of their `plan` fixed. It is for experiments. */
+  pinned(field: string, value: string): Device {
+    return new Device(this.#handle.pinned(text(field, "the field"), text(value, "the value")));
+  }
+
+  /**
+   * Gives up this handle. If `open` made it, that destroys `gpu`, and so frees all of its tensors' memory at once.
+   * Otherwise the recorded work is submitted, and `gpu` and the tensors live on.
+   */
+  free(): void {
+    const handle = this.#unlessFreed;
+    this.#unlessFreed = undefined;
+    try {
+      if (this.#ownsGpu) this.gpu.destroy();
+      else handle?.flush();
+    } finally {
+      handle?.free();
     }
-    // wgpu passes on only the description, which most browsers leave empty.
-    const adapter = await gpu.requestAdapter({ powerPreference: "high-performance" });
-    if (!adapter) {
-      throw failure(
-        "Unavailable",
-        "WebGPU found no adapter: turn on graphics acceleration, or update the GPU's driver",
-      );
-    }
-    const { info, features } = adapter;
-    const handle = await wasm.Device.open();
-    const hasSubgroups = features.has("subgroups") && gpu.wgslLanguageFeatures.has("subgroup_id");
-    const instructions = [...(hasSubgroups ? ["subgroups"] : []), ...handle.instructions()];
-    const name = info.description || `${info.vendor} ${info.architecture}`.trim() || "unnamed adapter";
-    return new Device(handle, { name, isSoftware: !!info.isFallbackAdapter, instructions });
   }
 
   /** A tensor of these row-major values, in a format without scales. */
@@ -87,13 +103,31 @@ export class Device {
 
   /** A tensor of any format, from its bytes. */
   uploadPlanes(host: HostTensor<ArrayBufferView>): Tensor {
-    ensureKnown(host, ["format", "shape", "planes"]);
-    const { format, shape, planes } = host;
-    const names = wasm.planeNames(text(format, "the format")) as (keyof Planes)[];
-    ensureKnown(planes, names);
-    const needed = names.filter((name) => name !== "perm" || planes.perm !== undefined);
-    const bytes = needed.map((name) => bytesOf(planes[name], `the plane "${name}" of ${format}`));
-    return new Tensor(wasm.Tensor.upload(this.#handle, format, axesOf(shape), bytes));
+    return new Tensor(wasm.Tensor.upload(this.#handle, hostOf(host)));
+  }
+
+  /** A tensor in buffers of `gpu`, with no copy. Each needs the usage `STORAGE`, and is never destroyed from here. */
+  wrap(tensor: WrappedTensor): Tensor {
+    return wrap(this.#handle, tensor);
+  }
+
+  /**
+   * Uploads matrices as one stack, such as a layer's experts, with room for only two of them beside it.
+   * @param options.transposed They are stored `[K, N]`, each in one part, and the result is their transpose.
+   * @param options.prepareFor Gives the stack as `prepare` would, for activations in this format.
+   */
+  stack(matrices: Matrices, options?: { transposed?: boolean }): Promise<Tensor>;
+  stack(matrices: Matrices, options: { transposed?: boolean; prepareFor: string }): Promise<Prepared>;
+  async stack(
+    matrices: Matrices,
+    options: { transposed?: boolean; prepareFor?: string } = {},
+  ): Promise<Tensor | Prepared> {
+    ensureKnown(options, ["transposed", "prepareFor"]);
+    const counts = Uint32Array.from(list(matrices, "the matrices"), (parts) => list(parts, "each matrix").length);
+    const transposed = flag(options.transposed ?? false, "transposed");
+    const activations = ifGiven(text, options.prepareFor, "prepareFor");
+    const stack = await this.#handle.stack(matrices.flat().map(hostOf), counts, transposed, activations);
+    return stack instanceof wasm.Prepared ? new Prepared(stack) : new Tensor(stack);
   }
 
   /** A tensor in which every byte is 0. */
@@ -113,6 +147,15 @@ export class Device {
     return new Tensor(this.#handle.quantize(Tensor.handle(tensor), text(format, "the format")));
   }
 
+  /** As `quantize`, for a weight that will be stored: it waits, and fails if a value overflows, saturates or vanishes. */
+  async quantizeChecked(tensor: Tensor, format: string | Tensor): Promise<Tensor> {
+    if (format instanceof Tensor) {
+      await this.#handle.quantizeCheckedInto(Tensor.handle(tensor), Tensor.handle(format, "the output"));
+      return format;
+    }
+    return new Tensor(await this.#handle.quantizeChecked(Tensor.handle(tensor), text(format, "the format")));
+  }
+
   /** The values of a tensor of any format. Given a tensor in place of the format, it writes and returns that. */
   dequantize(tensor: Tensor, format: "f32" | "f16" | "bf16" | Tensor = "f32"): Tensor {
     if (format instanceof Tensor) {
@@ -122,16 +165,62 @@ export class Device {
     return new Tensor(this.#handle.dequantize(Tensor.handle(tensor), text(format, "the format")));
   }
 
-  /** Copies a weight, still packed, for fast matmuls. The format of the activations is only a hint. */
-  prepare(weight: Tensor, options: { activations?: string } = {}): Prepared {
-    ensureKnown(options, ["activations"]);
-    const hint = options.activations === undefined ? undefined : text(options.activations, "activations");
-    return new Prepared(this.#handle.prepare(Tensor.handle(weight, "the weight"), hint), weight);
+  /** As `dequantize`, for only these rows of each matrix, in this order. */
+  dequantizeRows(tensor: Tensor, rows: readonly number[], format: "f32" | "f16" | "bf16" | Tensor = "f32"): Tensor {
+    const indices = Uint32Array.from(list(rows, "the rows"), (row) => count(row, "each row"));
+    if (format instanceof Tensor) {
+      this.#handle.dequantizeRowsInto(Tensor.handle(tensor), indices, Tensor.handle(format, "the output"));
+      return format;
+    }
+    return new Tensor(this.#handle.dequantizeRows(Tensor.handle(tensor), indices, text(format, "the format")));
+  }
+
+  /** Copies a tensor, still packed, to one of its format and shape, and returns that. Either may be a slice. */
+  copy(tensor: Tensor, into: Tensor): Tensor {
+    this.#handle.copy(Tensor.handle(tensor), Tensor.handle(into, "into"));
+    return into;
+  }
+
+  /** The rows of each part in turn, still packed: Q, K and V as one weight, for example. */
+  async joinRows(parts: readonly Tensor[], options: { into?: Tensor } = {}): Promise<Tensor> {
+    ensureKnown(options, ["into"]);
+    const handles = list(parts, "the parts").map((part) => Tensor.share(part, "each part"));
+    return madeOr(options.into, await this.#handle.joinRows(handles, ifGiven(Tensor.share, options.into, "into")));
+  }
+
+  /**
+   * Copies a weight, still packed, for fast matmuls.
+   * @param options.activations The format that A is expected in. It is only a hint.
+   * @param options.into A prepared weight of this format and shape to write and return. It keeps its own order.
+   */
+  prepare(weight: Tensor, options: { activations?: string; into?: Prepared } = {}): Prepared {
+    ensureKnown(options, ["activations", "into"]);
+    const [source, hint] = [Tensor.handle(weight, "the weight"), ifGiven(text, options.activations, "activations")];
+    if (options.into === undefined) return new Prepared(this.#handle.prepare(source, hint));
+    this.#handle.prepareInto(source, Prepared.handle(options.into, "into"));
+    return options.into;
+  }
+
+  /** A copy of the tensor that a weight was prepared from, byte for byte. */
+  unprepare(weight: Prepared): Tensor {
+    return new Tensor(this.#handle.unprepare(Prepared.handle(weight, "the weight")));
   }
 
   /** `A·Bᵀ`, from A `[M, K]` and B `[N, K]` in any two formats. */
   matmul(a: Tensor, b: Tensor | Prepared, options: MatmulOptions = {}): Tensor {
-    return this.#withMatmul(a, b, options, (call) => resultOf(call, options.into));
+    return withMatmul(this.#handle, [a, b], options, (call) => resultOf(call, options.into));
+  }
+
+  /** Compiles every kernel that this matmul needs when A has from `fewest` to `most` rows. A gives only its format. */
+  warmUp(
+    a: Tensor,
+    b: Tensor | Prepared,
+    rows: { fewest: number; most: number },
+    options: Omit<MatmulOptions, "into"> = {},
+  ): void {
+    ensureKnown(rows, ["fewest", "most"]);
+    const range = [count(rows.fewest, "the fewest rows"), count(rows.most, "the most rows")] as const;
+    withMatmul(this.#handle, [a, b], options, (call) => call.warmUp(...range));
   }
 
   /** Picks the best experts for each row of `logits`, `[T, E]`, and weighs them by its softmax. */
@@ -155,7 +244,7 @@ export class Device {
 
   /** How `matmul` would tile and schedule this call, for people to read. The fields may change in any release. */
   plan(a: Tensor, b: Tensor | Prepared, options: Omit<MatmulOptions, "into"> = {}): Record<string, string> {
-    const fields = this.#withMatmul(a, b, options, (call) => call.plan()).split(" ");
+    const fields = withMatmul(this.#handle, [a, b], options, (call) => call.plan()).split(" ");
     return Object.fromEntries(fields.map((field) => field.split("=") as [string, string]));
   }
 
@@ -164,8 +253,37 @@ export class Device {
     return cast(this.#handle, input, options);
   }
 
+  /** An activation alone, such as `gelu` or `swiglu`, rounded to the type of `x` or cast to that of `into`. */
+  activate(x: Tensor, op: string, options: OpOptions & { into?: Tensor } = {}): Tensor {
+    return activate(this.#handle, x, op, options);
+  }
+
+  /** Divides each row of `x` by `sqrt(mean(x²) + epsilon)`, and multiplies it by `weight`, which is one row. */
+  rmsNorm(x: Tensor, weight: Tensor, epsilon: number, options: RmsNormOptions = {}): Tensor {
+    ensureKnown(options, ["addTo", "output", "into"]);
+    const made = this.#handle.rmsNorm(
+      Tensor.handle(x, "x"),
+      Tensor.handle(weight, "the weight"),
+      real(epsilon, "epsilon"),
+      ifGiven(text, options.output, "output"),
+      ifGiven(Tensor.share, options.addTo, "addTo"),
+      ifGiven(Tensor.share, options.into, "into"),
+    );
+    return madeOr(options.into, made);
+  }
+
+  /** Puts the calls that `calls` makes before it returns into your encoder, as one compute pass. */
+  encode<T>(encoder: GPUCommandEncoder, calls: () => T): T {
+    return encode(this.#handle, encoder, calls);
+  }
+
+  /** Submits the recorded work without waiting for it, so that what you submit to `gpu` next comes after it. */
+  flush(): void {
+    this.#handle.flush();
+  }
+
   /** Waits for the recorded work. */
-  synchronize(): Promise<void> {
+  async synchronize(): Promise<void> {
     return this.#handle.synchronize();
   }
 
@@ -177,22 +295,5 @@ export class Device {
   /** How many cases `check` has to run, to tell a whole run from one that was cut short. */
   countCases(options: Pick<CheckOptions, "matching" | "wasm"> = {}): Promise<number> {
     return countCases(options);
-  }
-
-  #withMatmul<T>(a: Tensor, b: Tensor | Prepared, options: MatmulOptions, use: (call: wasm.Matmul) => T): T {
-    ensureKnown(options, ["alpha", "bias", "add", "activation", "gate", "up", "routing", "output", "into"]);
-    const { alpha = 1, bias, add, activation, gate, up, routing, output } = options;
-    return holding((hold) => {
-      const operands = [Tensor.handle(a, "A"), weightOf(hold, b, "B")] as const;
-      const call = hold(wasm.Matmul.of(this.#handle, ...operands, real(alpha, "alpha")));
-      if (bias !== undefined) call.bias(Tensor.handle(bias, "the bias"));
-      if (add !== undefined) call.add(Tensor.handle(add, "add"));
-      if (activation !== undefined) call.activation(text(activation, "the activation"));
-      if (gate !== undefined) call.gate(gateOf(hold, gate));
-      if (up !== undefined) call.up(weightOf(hold, up, "up"));
-      if (routing !== undefined) call.routing(routingOf(hold, this.#handle, routing));
-      if (output !== undefined) call.output(text(output, "the output's format"));
-      return use(call);
-    });
   }
 }

@@ -49,6 +49,38 @@ export function count(value: unknown, what: string): number {
   return value;
 }
 
+/** A count that may pass 32 bits. @internal */
+export function byteCount(value: unknown, what: string): number {
+  const isCount = Number.isSafeInteger(value) && (value as number) >= 0;
+  ensure(isCount, `${what} must be a whole number of bytes, not ${String(value)}`);
+  return value as number;
+}
+
+/** Checks an option only if it was given. @internal */
+export function ifGiven<Given, Checked>(
+  check: (value: Given, what: string) => Checked,
+  value: Given | undefined,
+  what: string,
+): Checked | undefined {
+  return value === undefined ? undefined : check(value, what);
+}
+
+/** @internal */
+export function list<T>(value: readonly T[], what: string): readonly T[] {
+  ensure(Array.isArray(value), `${what} must be an array, not ${String(value)}`);
+  return value;
+}
+
+/** Calls that are being recorded, of which those after an `await` would be left out. @internal */
+export function atOnce<T>(calls: () => T): () => T {
+  ensure(typeof calls === "function", `the calls must be a function, not ${String(calls)}`);
+  return () => {
+    const result = calls();
+    ensure(!(result instanceof Promise), "calls that are being recorded can't be async");
+    return result;
+  };
+}
+
 /** A misspelt option would otherwise be left out of the result without a word. @internal */
 export function ensureKnown(options: object, known: readonly string[]): void {
   ensure(typeof options === "object" && options !== null, `expected an object with some of: ${known.join(", ")}`);

@@ -33,6 +33,8 @@ export interface ExpertsOptions {
   hidden?: string;
   /** Its default is the same. */
   output?: "f32" | "f16" | "bf16";
+  /** As for a matmul. */
+  roundActivations?: "f16" | "bf16";
   /** The tensor to write and return, in place of a new one. */
   into?: Tensor;
 }
@@ -53,7 +55,7 @@ export function experts(
   routing: Routing,
   options: ExpertsOptions,
 ): Tensor {
-  ensureKnown(options, ["gate", "up", "gateUpBias", "downBias", "add", "hidden", "output", "into"]);
+  ensureKnown(options, ["gate", "up", "gateUpBias", "downBias", "add", "hidden", "output", "roundActivations", "into"]);
   return holding((hold) => {
     const stacks = [weightOf(hold, gateUp, "gateUp"), weightOf(hold, down, "down")] as const;
     const call = hold(wasm.Experts.of(device, Tensor.handle(x, "x"), ...stacks, routingOf(hold, device, routing)));
@@ -62,7 +64,7 @@ export function experts(
     for (const name of ["gateUpBias", "downBias", "add"] as const) {
       if (options[name] !== undefined) call[name](Tensor.handle(options[name], name));
     }
-    for (const name of ["hidden", "output"] as const) {
+    for (const name of ["hidden", "output", "roundActivations"] as const) {
       if (options[name] !== undefined) call[name](text(options[name], name));
     }
     return resultOf(call, options.into);

@@ -21,7 +21,8 @@ export function holding<T>(call: (hold: Hold) => T): T {
 
 /** @internal */
 export function weightOf(hold: Hold, weight: Tensor | Prepared, what: string): wasm.Weight {
-  return weight instanceof Prepared ? Prepared.handle(weight, what) : hold(wasm.Weight.of(Tensor.handle(weight, what)));
+  if (weight instanceof Prepared) return hold(wasm.Weight.prepared(Prepared.handle(weight, what)));
+  return hold(wasm.Weight.of(Tensor.handle(weight, what)));
 }
 
 /** Runs a call into `into`, or else into a new tensor. @internal */
@@ -29,4 +30,9 @@ export function resultOf(call: wasm.Matmul | wasm.Experts, into: Tensor | undefi
   if (into === undefined) return new Tensor(call.run());
   call.runInto(Tensor.handle(into, "into"));
   return into;
+}
+
+/** The result of a call that makes a tensor only if it has no `into`. @internal */
+export function madeOr(into: Tensor | undefined, made: wasm.Tensor | undefined): Tensor {
+  return into ?? new Tensor(made as wasm.Tensor);
 }

@@ -12,6 +12,9 @@ pub struct Cast {
     device: tilemul::Device,
     input: tilemul::Tensor,
     grad: Option<tilemul::Tensor>,
+    skip: Option<tilemul::Tensor>,
+    /// For the rowwise result, the columnwise one, dbias and amax.
+    targets: [Option<tilemul::Tensor>; 4],
     format: Format,
     op: Op,
     axes: Axes,
@@ -19,6 +22,7 @@ pub struct Cast {
     pub limit: Option<f32>,
     pub alpha: Option<f32>,
     pub interleaved: bool,
+    pub swizzle: bool,
     pub dbias: bool,
     pub amax: bool,
 }
@@ -30,6 +34,8 @@ impl Cast {
             device: device.0.clone(),
             input: input.0.clone(),
             grad: None,
+            skip: None,
+            targets: Default::default(),
             format: format.parse()?,
             op: op.parse()?,
             axes: axes.parse()?,
@@ -37,6 +43,7 @@ impl Cast {
             limit: None,
             alpha: None,
             interleaved: false,
+            swizzle: false,
             dbias: false,
             amax: false,
         })
@@ -44,6 +51,15 @@ impl Cast {
 
     pub fn grad(&mut self, grad: &Tensor) {
         self.grad = Some(grad.0.clone());
+    }
+
+    #[wasm_bindgen(js_name = skipIf)]
+    pub fn skip_if(&mut self, flag: &Tensor) {
+        self.skip = Some(flag.0.clone());
+    }
+
+    pub fn target(&mut self, index: usize, tensor: &Tensor) {
+        self.targets[index] = Some(tensor.0.clone());
     }
 
     pub fn run(&self) -> Result<CastOutput> {
@@ -61,6 +77,13 @@ impl Cast {
         let call = self.limit.into_iter().fold(call, tilemul::Cast::swiglu_limit);
         let call = self.alpha.into_iter().fold(call, tilemul::Cast::swiglu_alpha);
         let call = if self.interleaved { call.interleaved() } else { call };
+        let call = self.skip.iter().fold(call, tilemul::Cast::skip_if);
+        let [row, col, dbias, amax] = &self.targets;
+        let call = row.iter().fold(call, tilemul::Cast::row_into);
+        let call = col.iter().fold(call, tilemul::Cast::col_into);
+        let call = dbias.iter().fold(call, tilemul::Cast::dbias_into);
+        let call = amax.iter().fold(call, tilemul::Cast::amax_into);
+        let call = if self.swizzle { call.swizzle() } else { call };
         let call = if self.dbias { call.dbias() } else { call };
         if self.amax { call.amax() } else { call }
     }
@@ -77,6 +100,12 @@ impl CastOutput {
 
     pub fn col(&self) -> Option<Tensor> {
         self.0.col().ok().cloned().map(Tensor)
+    }
+
+    /// The codes and the scales, or nothing.
+    pub fn swizzled(&self, is_rowwise: bool) -> Vec<Tensor> {
+        let side = if is_rowwise { self.0.swizzled_row() } else { self.0.swizzled_col() };
+        side.iter().flat_map(|side| [side.codes(), side.scales()]).cloned().map(Tensor).collect()
     }
 
     pub fn dbias(&self) -> Option<Tensor> {

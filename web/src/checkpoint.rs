@@ -1,31 +1,20 @@
 //! A model's files, of which lib/ reads the ranges that the library asks for.
 
-use std::ops::Range;
 use std::rc::Rc;
 
-use js_sys::{Function, Object, Promise, Uint8Array};
+use js_sys::{Function, Object, Promise};
+use tilemul::TensorInfo;
 use tilemul::checkpoint::RangedCheckpoint;
-use tilemul::{ErrorKind, TensorInfo};
 use wasm_bindgen::prelude::*;
-use wasm_bindgen_futures::JsFuture;
 
-use crate::tensor::{copy_in, copy_out};
-use crate::{Failure, Result, numbers, object, promise};
+use crate::Result;
+use crate::bridge::{fetch, object, promise};
+use crate::tensor::{copy_out, numbers};
 
 #[wasm_bindgen]
 pub struct Checkpoint {
     model: Rc<RangedCheckpoint>,
     read_range: Function,
-}
-
-async fn fetch(read_range: &Function, file: usize, Range { start, end }: Range<u64>) -> Result<Vec<u8>> {
-    let failed = |thrown: JsValue| Failure {
-        kind: ErrorKind::Io,
-        message: thrown.unchecked_into::<js_sys::Error>().message().into(),
-    };
-    let reading = read_range.call3(&JsValue::NULL, &file.into(), &(start as f64).into(), &(end as f64).into());
-    let bytes = JsFuture::from(reading.map_err(failed)?.unchecked_into::<Promise>()).await.map_err(failed)?;
-    copy_in(&bytes.unchecked_into::<Uint8Array>())
 }
 
 #[wasm_bindgen]

@@ -1,14 +1,12 @@
-//! A device, and the calls that take one tensor.
-
-use std::rc::Rc;
+//! A device, and other handles to it.
 
 use js_sys::Promise;
 use tilemul::{BackendKind, DeviceOptions};
 use wasm_bindgen::prelude::*;
 
-use crate::matmul::Weight;
+use crate::Result;
+use crate::bridge::promise;
 use crate::tensor::{Tensor, shape_of};
-use crate::{Result, promise};
 
 #[wasm_bindgen]
 pub struct Device(pub(crate) tilemul::Device);
@@ -23,34 +21,21 @@ impl Device {
         self.0.hardware().matrix_instructions()
     }
 
+    #[wasm_bindgen(js_name = batchInvariant)]
+    pub fn batch_invariant(&self) -> Device {
+        Self(self.0.batch_invariant())
+    }
+
+    pub fn pinned(&self, field: &str, value: &str) -> Result<Device> {
+        Ok(Self(self.0.pinned(field, value)?))
+    }
+
     pub fn zeros(&self, format: &str, shape: &[usize]) -> Result<Tensor> {
         Ok(Tensor(self.0.zeros(format.parse()?, shape_of(shape))?))
     }
 
-    pub fn quantize(&self, tensor: &Tensor, format: &str) -> Result<Tensor> {
-        Ok(Tensor(self.0.quantize(&tensor.0, format.parse()?)?))
-    }
-
-    pub fn dequantize(&self, tensor: &Tensor, format: &str) -> Result<Tensor> {
-        Ok(Tensor(self.0.dequantize(&tensor.0, format.parse()?)?))
-    }
-
-    #[wasm_bindgen(js_name = quantizeInto)]
-    pub fn quantize_into(&self, tensor: &Tensor, out: &Tensor) -> Result<()> {
-        Ok(self.0.quantize_into(&tensor.0, &mut out.0.clone())?)
-    }
-
-    #[wasm_bindgen(js_name = dequantizeInto)]
-    pub fn dequantize_into(&self, tensor: &Tensor, out: &Tensor) -> Result<()> {
-        Ok(self.0.dequantize_into(&tensor.0, &mut out.0.clone())?)
-    }
-
-    pub fn prepare(&self, tensor: &Tensor, activations: Option<String>) -> Result<Weight> {
-        let mut call = self.0.prepare(&tensor.0);
-        if let Some(format) = activations {
-            call = call.activations(format.parse()?);
-        }
-        Ok(Weight(Rc::new(call.run()?)))
+    pub fn flush(&self) -> Result<()> {
+        Ok(self.0.flush()?)
     }
 
     #[wasm_bindgen(unchecked_return_type = "Promise<void>")]

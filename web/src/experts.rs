@@ -39,6 +39,7 @@ pub struct Experts {
     down_bias: Option<tilemul::Tensor>,
     addend: Option<tilemul::Tensor>,
     hidden: Option<Format>,
+    rounding: Option<Format>,
     output: Option<Format>,
 }
 
@@ -57,6 +58,7 @@ impl Experts {
             down_bias: None,
             addend: None,
             hidden: None,
+            rounding: None,
             output: None,
         }
     }
@@ -88,6 +90,12 @@ impl Experts {
         Ok(())
     }
 
+    #[wasm_bindgen(js_name = roundActivations)]
+    pub fn round_activations(&mut self, format: &str) -> Result<()> {
+        self.rounding = Some(format.parse()?);
+        Ok(())
+    }
+
     pub fn output(&mut self, format: &str) -> Result<()> {
         self.output = Some(format.parse()?);
         Ok(())
@@ -110,6 +118,7 @@ impl Experts {
         let call = self.down_bias.iter().fold(call, tilemul::Experts::down_bias);
         let call = self.addend.iter().fold(call, tilemul::Experts::add_matrix);
         let call = self.hidden.into_iter().fold(call, tilemul::Experts::hidden);
+        let call = self.rounding.into_iter().fold(call, tilemul::Experts::round_activations);
         self.output.into_iter().fold(call, tilemul::Experts::output)
     }
 }

@@ -8,6 +8,7 @@ use wasm_bindgen::prelude::*;
 use crate::Result;
 use crate::device::Device;
 use crate::experts::Gate;
+use crate::prepare::Prepared;
 use crate::routing::Routing;
 use crate::tensor::Tensor;
 
@@ -18,6 +19,10 @@ pub struct Weight(pub(crate) Rc<dyn tilemul::Weight>);
 impl Weight {
     pub fn of(tensor: &Tensor) -> Weight {
         Self(Rc::new(tensor.0.clone()))
+    }
+
+    pub fn prepared(weight: &Prepared) -> Weight {
+        Self(Rc::new(weight.0.clone()))
     }
 }
 
@@ -34,6 +39,9 @@ pub struct Matmul {
     gate: Option<tilemul::Gate>,
     up: Option<Rc<dyn tilemul::Weight>>,
     routing: Option<Routing>,
+    rounding: Option<Format>,
+    #[wasm_bindgen(js_name = f16Sums)]
+    pub f16_sums: bool,
 }
 
 #[wasm_bindgen]
@@ -51,6 +59,8 @@ impl Matmul {
             gate: None,
             up: None,
             routing: None,
+            rounding: None,
+            f16_sums: false,
         }
     }
 
@@ -84,6 +94,17 @@ impl Matmul {
         Ok(())
     }
 
+    #[wasm_bindgen(js_name = roundActivations)]
+    pub fn round_activations(&mut self, format: &str) -> Result<()> {
+        self.rounding = Some(format.parse()?);
+        Ok(())
+    }
+
+    #[wasm_bindgen(js_name = warmUp)]
+    pub fn warm_up(&self, fewest_rows: usize, most_rows: usize) -> Result<()> {
+        Ok(self.call().warm_up(fewest_rows..=most_rows)?)
+    }
+
     pub fn run(&self) -> Result<Tensor> {
         Ok(Tensor(self.call().run()?))
     }
@@ -106,6 +127,8 @@ impl Matmul {
         let call = self.gate.into_iter().fold(call, tilemul::Matmul::gated);
         let call = self.up.as_deref().into_iter().fold(call, tilemul::Matmul::up);
         let call = self.routing.iter().map(Routing::call).fold(call, tilemul::Matmul::routed);
+        let call = self.rounding.into_iter().fold(call, tilemul::Matmul::round_activations);
+        let call = if self.f16_sums { call.f16_sums() } else { call };
         self.output.into_iter().fold(call, tilemul::Matmul::output)
     }
 }

@@ -21,4 +21,4 @@ macro_rules! assert_absent {
 }
 
 assert_absent!(Device::best, Device::new, DeviceOptions::open, Device::synchronize, Device::join_rows);
-assert_absent!(Tensor::to_vec, Tensor::to_planes, Check::run);
+assert_absent!(Tensor::to_vec, Tensor::to_planes, Check::run, Device::quantize_checked);

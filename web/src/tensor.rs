@@ -1,11 +1,12 @@
 //! Tensors, and their planes in and out.
 
 use js_sys::{Object, Promise, Uint8Array};
-use tilemul::{ErrorKind, Format, HostTensor, Plane, Shape};
+use tilemul::{Format, HostTensor, Plane, Shape};
 use wasm_bindgen::prelude::*;
 
+use crate::Result;
+use crate::bridge::{copy_in, object, promise};
 use crate::device::Device;
-use crate::{Failure, Result, numbers, object, promise};
 
 #[wasm_bindgen]
 pub struct Tensor(pub(crate) tilemul::Tensor);
@@ -16,7 +17,11 @@ pub fn shape_of(axes: &[usize]) -> Shape {
     [2, 1, 0].map(from_end).into()
 }
 
-fn axes_of(shape: Shape) -> JsValue {
+pub fn numbers(axes: &[usize]) -> JsValue {
+    axes.iter().map(|&axis| JsValue::from(axis)).collect::<js_sys::Array>().into()
+}
+
+pub fn axes_of(shape: Shape) -> JsValue {
     numbers(&[shape.batch(), shape.rows(), shape.cols()][usize::from(shape.batch() == 1)..])
 }
 
@@ -25,12 +30,12 @@ fn planes_of(format: Format) -> impl Iterator<Item = Plane> {
     format.planes().chain([Plane::Perm])
 }
 
-fn plane_name(plane: Plane) -> String {
+pub fn plane_name(plane: Plane) -> String {
     let name = format!("{plane:?}");
     name[..1].to_ascii_lowercase() + &name[1..]
 }
 
-/// In the order in which [`Tensor::upload`] takes them.
+/// In the order in which [`Host::of`] takes them.
 #[wasm_bindgen(js_name = planeNames)]
 pub fn plane_names(format: &str) -> Result<Vec<String>> {
     Ok(planes_of(format.parse()?).map(plane_name).collect())
@@ -42,23 +47,35 @@ pub fn copy_out(host: &HostTensor) -> Object {
     object([("format", host.format().to_string().into()), ("shape", axes_of(host.shape())), ("planes", planes.into())])
 }
 
-/// A copy in wasm's memory, which is smaller than what JavaScript can hold.
-pub fn copy_in(array: &Uint8Array) -> Result<Vec<u8>> {
-    let (mut bytes, length) = (Vec::new(), array.length() as usize);
-    if bytes.try_reserve_exact(length).is_err() {
-        let message = format!("{length} bytes don't fit in WebAssembly's memory");
-        return Err(Failure { kind: ErrorKind::OutOfMemory, message });
+/// A tensor's planes, which stay in JavaScript's memory until they are uploaded.
+#[wasm_bindgen]
+pub struct Host {
+    format: Format,
+    shape: Shape,
+    planes: Vec<Uint8Array>,
+}
+
+#[wasm_bindgen]
+impl Host {
+    pub fn of(format: &str, shape: &[usize], planes: Vec<Uint8Array>) -> Result<Host> {
+        Ok(Self { format: format.parse()?, shape: shape_of(shape), planes })
     }
-    bytes.resize(length, 0);
-    array.copy_to(&mut bytes);
-    Ok(bytes)
+
+    pub(crate) fn copy_in(&self) -> Result<HostTensor<'static>> {
+        let planes = self.planes.iter().map(copy_in).collect::<Result<Vec<_>>>()?;
+        Ok(HostTensor::new(self.format, self.shape, planes_of(self.format).zip(planes))?)
+    }
 }
 
 #[wasm_bindgen]
 impl Tensor {
-    pub fn upload(device: &Device, format: &str, shape: &[usize], planes: Vec<Uint8Array>) -> Result<Tensor> {
-        let (format, planes): (Format, _) = (format.parse()?, planes.iter().map(copy_in).collect::<Result<Vec<_>>>()?);
-        Ok(Self(device.0.upload_planes(&HostTensor::new(format, shape_of(shape), planes_of(format).zip(planes))?)?))
+    pub fn upload(device: &Device, host: Host) -> Result<Tensor> {
+        Ok(Self(device.0.upload_planes(&host.copy_in()?)?))
+    }
+
+    /// Another handle, for an argument that is optional or in a list: wasm-bindgen frees those.
+    pub fn share(&self) -> Tensor {
+        Self(self.0.clone())
     }
 
     pub fn format(&self) -> String {
@@ -81,6 +98,21 @@ impl Tensor {
     #[wasm_bindgen(js_name = sliceRows)]
     pub fn slice_rows(&self, start: usize, end: usize) -> Result<Tensor> {
         Ok(Self(self.0.slice_rows(start..end)?))
+    }
+
+    #[wasm_bindgen(js_name = sliceCols)]
+    pub fn slice_cols(&self, start: usize, end: usize) -> Result<Tensor> {
+        Ok(Self(self.0.slice_cols(start..end)?))
+    }
+
+    #[wasm_bindgen(js_name = sliceBatch)]
+    pub fn slice_batch(&self, start: usize, end: usize) -> Result<Tensor> {
+        Ok(Self(self.0.slice_batch(start..end)?))
+    }
+
+    #[wasm_bindgen(js_name = asMatrix)]
+    pub fn as_matrix(&self, shape: &[usize], row_stride: usize) -> Result<Tensor> {
+        Ok(Self(self.0.as_matrix(shape_of(shape), row_stride)?))
     }
 
     pub fn planes(&self) -> Promise {

@@ -27,17 +27,43 @@ export async function serve(outDir) {
 }
 
 /** A page at `url`. Its `assertQuiet` fails if it has logged a problem or asked another origin for anything. */
-export async function visit(url, beforeLoading = async () => {}) {
+export async function visit(url, beforeLoading = async () => {}, otherOrigins = []) {
   const context = await browser.newContext();
-  context.setDefaultTimeout(300_000);
+  context.setDefaultTimeout(Number(process.env.PATIENCE_MS ?? 300_000));
   const complaints = [];
   context.on("weberror", (thrown) => complaints.push(String(thrown.error())));
   context.on("console", (message) => /error|warning/.test(message.type()) && complaints.push(message.text()));
   context.on("request", (request) => {
-    if (new URL(request.url()).origin !== new URL(url).origin) complaints.push(`a request for ${request.url()}`);
+    const isExpected = [new URL(url).origin, ...otherOrigins].includes(new URL(request.url()).origin);
+    if (!isExpected) complaints.push(`a request for ${request.url()}`);
   });
   await beforeLoading(context);
   const page = await context.newPage();
   await page.goto(url);
   return Object.assign(page, { assertQuiet: () => assert.deepEqual(complaints.splice(0), []) });
+}
+
+/** Drags files and folders from the desktop onto the page. */
+export async function drop(page, files) {
+  const session = await page.context().newCDPSession(page);
+  const data = { items: [], files, dragOperationsMask: 1 };
+  for (const type of ["dragEnter", "dragOver", "drop"]) {
+    await session.send("Input.dispatchDragEvent", { type, x: 100, y: 200, data });
+  }
+}
+
+/** Checks that nothing sticks out on a desktop or a phone, in light or dark. It leaves the page at a phone's size. */
+export async function assertFits(page, name) {
+  const backgrounds = new Set();
+  for (const [width, colorScheme] of [1100, 360].flatMap((width) => ["light", "dark"].map((each) => [width, each]))) {
+    await page.setViewportSize({ width, height: 720 });
+    await page.emulateMedia({ colorScheme });
+    const overflows = (all) => all.map((each) => each.scrollWidth - each.clientWidth);
+    backgrounds.add(await page.$eval("body", (body) => getComputedStyle(body).backgroundColor));
+    if (process.env.SCREENSHOTS) {
+      await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}-${width}-${colorScheme}.png`, fullPage: true });
+    }
+    assert.deepEqual(await page.$$eval("html, .scroll", overflows), [0, 0]);
+  }
+  assert.equal(backgrounds.size, 2);
 }

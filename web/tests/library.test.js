@@ -5,21 +5,11 @@ import fs from "node:fs";
 import path from "node:path";
 import { afterEach, test } from "node:test";
 import { normalValues } from "../dist/demo/work/data.js";
-import { DIST, serve, visit } from "./browser.js";
 import { filesIn, native, readSafetensors, rotatedSample, sample, writeSafetensors } from "./files.js";
+import { assertClose, assertRefused, pageWithDevice } from "./module.js";
 
-const page = await visit(await serve(DIST), (context) =>
-  context.route(/\/$/, (route) => route.fulfill({ contentType: "text/html", body: '<link rel="icon" href="data:,">' })),
-);
+const page = await pageWithDevice();
 afterEach(page.assertQuiet);
-
-await page.evaluate(async () => {
-  globalThis.tilemul = await import("/lib/index.js");
-  globalThis.beforeInit = await tilemul.Device.open().catch((error) => error.message);
-  await tilemul.init();
-  globalThis.device = await tilemul.Device.open();
-  globalThis.matrix = (...rows) => device.upload(Float32Array.from(rows.flat()), [rows.length, rows[0].length]);
-});
 
 /** Ragged against every block, with a zero row, a subnormal and an outlier. */
 const shape = [37, 203];
@@ -120,6 +110,65 @@ test("matmuls chain on the GPU, with each option", async () => {
     ["i32", [2, 1, 1], Int32Array.of(5, 25)],
     ["bf16", [1, 2], Uint16Array.of(0xc000, 0x4280)],
   ]);
+});
+
+test("views share memory, and rows are copied, joined and looked up", async () => {
+  const found = await page.evaluate(async () => {
+    const [arena, stack] = [matrix([1, 2, 3, 4, 5, 6]), device.upload(Float32Array.of(7, 8, 9, 10), [2, 1, 2])];
+    const view = arena.sliceCols(1, 6).asMatrix([2, 2], 3);
+    device.copy(stack.sliceBatch(1, 2), view.sliceRows(0, 1));
+    const joined = await device.joinRows([view, stack.sliceBatch(0, 1)]);
+    const into = await device.joinRows([matrix([1]), matrix([2])], { into: device.zeros([2, 1]) });
+    const packed = await device.quantizeChecked(joined, "f16");
+    const rows = [device.dequantizeRows(packed, [2, 0]), device.dequantizeRows(packed, [1], device.zeros([1, 2]))];
+    return Promise.all([arena, into, ...rows].map(read));
+  });
+  assert.deepEqual(found, [
+    [1, 9, 10, 4, 5, 6],
+    [1, 2],
+    [7, 8, 9, 10],
+    [5, 6],
+  ]);
+});
+
+test("matrices are stacked, and a prepared stack is sliced, rewritten and undone", async () => {
+  const found = await page.evaluate(async () => {
+    const row = (...values) => ({ format: "f32", shape: [1, 2], planes: { codes: Float32Array.from(values) } });
+    const stored = await device.stack([
+      [row(1, 2), row(3, 4)],
+      [row(5, 6), row(7, 8)],
+    ]);
+    const prepared = await device.stack([[row(1, 2)], [row(3, 4)]], { prepareFor: "f32" });
+    device.prepare(matrix([0, 9]), { into: prepared.sliceBatch(1, 2) });
+    const { shape } = await device.stack([[row(1, 2)], [row(3, 4)]], { transposed: true });
+    return [stored.shape, await read(stored), await read(device.unprepare(prepared)), shape];
+  });
+  assert.deepEqual(found, [
+    [2, 2, 2],
+    [1, 2, 3, 4, 5, 6, 7, 8],
+    [1, 2, 0, 9],
+    [2, 2, 1],
+  ]);
+});
+
+test("a norm, an activation, and the rarer options of a cast and a matmul", async () => {
+  const [found, split, swizzled] = await page.evaluate(async () => {
+    const [addTo, row, x] = [matrix([7, -7]), matrix([5, 5]), matrix([257])];
+    device.warmUp(x, x, { fewest: 1, most: 1 });
+    const tensors = [
+      device.rmsNorm(matrix([1, -1]), matrix([3, 5]), 1e-6, { addTo }),
+      addTo,
+      device.activate(matrix([2, 3, -1, 5]), "reglu", { interleaved: true }),
+      device.cast(matrix([1, 2]), { format: "f32", targets: { row }, skipIf: indices(1) }).row,
+      device.batchInvariant().matmul(x, matrix([1]), { roundActivations: "bf16" }),
+    ];
+    const wide = device.zeros([1, 4096], "f16");
+    const { codes, scales } = device.cast(device.zeros([128, 128], "bf16"), { swizzle: true }).swizzledRow;
+    const split = device.pinned("split_k", "2").plan(wide, wide).split_k;
+    return [(await Promise.all(tensors.map(read))).flat(), split, [codes.format, scales.shape]];
+  });
+  assertClose(found, [3, -5, 8, -8, 6, 0, 5, 5, 256]);
+  assert.deepEqual([split, swizzled], ["2", ["e4m3", [1, 512]]]);
 });
 
 test("tokens reach their experts by ids, by offsets and through a router", async () => {
@@ -285,17 +334,16 @@ test("bad input throws an Error with a kind and the values, and the device goes 
     [() => device.quantize(matrix([1]), "mxfp8").read(), /dequantize the tensor/],
     [() => device.cast(matrix([1]), { op: "gleu" }), /gleu/],
     [() => device.cast(matrix([1]), { op: "dgelu" }), /needs a grad/],
+    [() => device.quantizeChecked(matrix([1e5]), "f16"), /can't hold the value 100000.*use bf16/],
+    [() => device.stack([[{ format: "f32", shape: [1, 2], planes: { codes: new Float32Array(1) } }]]), /needs 8 bytes/],
+    [() => device.unprepare(matrix([1])), /must be a prepared weight/],
+    [() => device.pinned("splitk", "2"), /splitk/],
     [() => device.check({ matching: "typo" }), /no case .* "typo"/],
     [() => tilemul.openCheckpoint("model.safetensors"), /File or a Blob/],
     [() => tilemul.openCheckpoint(new Blob([])), /empty/, "InvalidFile"],
     [() => tilemul.openCheckpoint(new Blob(["version https://git-lfs.github.com/spec/v1\n"])), /LFS/, "InvalidFile"],
   ];
-  for (const [call, message, kind = "InvalidInput"] of calls) {
-    const describe = (error) => ({ isError: error instanceof Error, kind: error.kind, message: error.message });
-    const thrown = await page.evaluate(`Promise.resolve().then(${call}).then(() => ({}), ${describe})`);
-    assert.match(String(thrown.message), message, `${call}: ${thrown.message}`);
-    assert.deepEqual([thrown.isError, thrown.kind], [true, kind], `${call}: ${thrown.message}`);
-  }
+  await assertRefused(page, calls);
   assert.match(await page.evaluate(() => beforeInit), /await init\(\) first/);
   assert.deepEqual(await page.evaluate(() => device.matmul(matrix([2]), matrix([3])).read()), Float32Array.of(6));
 });

@@ -17,9 +17,9 @@ const inApp = (command, ...words) => execFileSync(command, words, { cwd: app, en
 fs.cpSync(local("app"), app, { recursive: true });
 inApp("npm", "install", "--offline", "--no-audit", "--silent", `./${inApp("npm", "pack", "--silent", DIST)}`);
 
-test("the wasm is at most 600 KB gzipped", () => {
+test("the wasm is at most 700 KB gzipped", () => {
   const { length } = gzipSync(fs.readFileSync(`${app}/node_modules/tilemul/lib/wasm/tilemul_bg.wasm`));
-  assert.ok(length <= 600_000, `it is ${length} bytes`);
+  assert.ok(length <= 700_000, `it is ${length} bytes`);
 });
 
 test("Node imports it, and is told that it has no WebGPU", () => {
@@ -31,9 +31,11 @@ test("Node imports it, and is told that it has no WebGPU", () => {
   assert.equal(inApp(process.execPath, "--input-type=module", "--eval", script), "Unavailable");
 });
 
-test("the manual's example type-checks, and runs from a Vite build in a page and in a Worker", async () => {
-  const [, example] = fs.readFileSync(`${DIST}/README.md`, "utf8").match(/```ts\n(.*?)```/s);
-  fs.writeFileSync(`${app}/example.ts`, `${example}\nexport { values };\n`);
+test("the examples of the manual and the README type-check, and run from a Vite build in a page and in a Worker", async () => {
+  for (const [name, page] of Object.entries({ example: `${DIST}/README.md`, readme: local("../../README.md") })) {
+    const [, example] = fs.readFileSync(page, "utf8").match(/```ts\n(import \{ Device.*?)```/s);
+    fs.writeFileSync(`${app}/${name}.ts`, `${example}\nexport { values };\n`);
+  }
   inApp(process.execPath, local("../node_modules/typescript/bin/tsc"));
   await build({ root: app, configFile: false, logLevel: "error", worker: { format: "es" } });
   const page = await visit(await serve(`${app}/dist`));
