@@ -67,12 +67,13 @@ fn quad_int4(word: u32) -> vec4<f32> {
 }
 
 // The same for any other four codes. Each is flipped by `flip`, read as unsigned, and lessened by `bias`.
-fn quad_fields(word: u32, bits: u32, flip: u32, bias: u32) -> vec4<f32> {
+// Its lowest bit is then worth `unit`, a power of two.
+fn quad_fields(word: u32, bits: u32, flip: u32, bias: u32, unit: f32) -> vec4<f32> {
     // A mantissa holds four codes only if they have at most five bits.
     let in_pairs = bits > 5u;
     let words = vec2(word, select(word, word >> (2u * bits), in_pairs)).xxyy;
     let starts = select(vec4(0u, 1u, 2u, 3u), vec4(0u, 1u, 0u, 1u), in_pairs) * bits;
-    let exponents = (150u - starts) << vec4(23u);
+    let exponents = bitcast<u32>(unit) + ((23u - starts) << vec4(23u));
     let biased = (words & (vec4((1u << bits) - 1u) << starts)) ^ in_registers(exponents | (vec4(flip) << starts));
     return as_written(bitcast<vec4<f32>>(biased) - bitcast<vec4<f32>>(exponents | (vec4(bias) << starts)));
 }

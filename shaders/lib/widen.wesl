@@ -59,13 +59,16 @@ fn to_floats(codes: Packed) -> vec4<f32> {
         // Its values count up from -1.
         const_assert CODE_BOOK.first.x == (SIGN | ONE) && CODE_BOOK.first.y == 0u && CODE_BOOK.first.z == ONE;
         const_assert IS_BASE3 || CODE_BOOK.first.w == 0x40000000u;
-        return quad_fields(codes, BITS, 0u, 1u);
+        return quad_fields(codes, BITS, 0u, 1u, 1.0);
     }
-    @else {
-        const_assert IS_INTEGER;
-        const SIGN_BIT = select(0u, 1u << (BITS - 1u), ELEMENT.is_signed);
-        return quad_fields(codes, BITS, SIGN_BIT, SIGN_BIT);
-    }
+    @else return to_multiples(codes, 1.0);
+}
+
+// Integers, times a power of two.
+fn to_multiples(codes: Packed, unit: f32) -> vec4<f32> {
+    const_assert IS_INTEGER;
+    const SIGN_BIT = select(0u, 1u << (BITS - 1u), ELEMENT.is_signed);
+    return quad_fields(codes, BITS, SIGN_BIT, SIGN_BIT, unit);
 }
 
 // As four int8, for packed dot products.

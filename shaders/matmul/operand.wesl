@@ -6,7 +6,7 @@ import package::lib::launch::{params, quad_within};
 import package::lib::opaque::settled;
 import package::lib::plane::{IS_BASE3, address};
 import package::lib::rule::{OFFSET, ZERO_POINT};
-import package::lib::widen::to_bytes;
+import package::lib::widen::{to_bytes, to_multiples};
 import package::matmul::book::{decode_quad, open_book};
 import package::matmul::codes::{Codes, RUN, fetch_codes, packed};
 import package::matmul::options::{BLOCK_K, RAGGED_K, THREADS};
@@ -33,8 +33,11 @@ import package::matmul::scaling::{
 @instance const TERMS = 1u;
 // It is multiplied LIFT times too large, so that nothing underflows before the last scale is applied.
 @instance const IS_LIFTED = false;
+// That is so of its codes, and not of its scales.
+@instance const LIFTS_CODES = false;
 
 const GAIN = select(1.0f, LIFT, IS_LIFTED);
+const CODE_GAIN = select(1.0f, LIFT, LIFTS_CODES);
 const HOISTS_OFFSET = SHIFT == OFFSET && !FOLDS_SCALE;
 // All of a run's scaling is fetched with it. It then changes after this many quads.
 const RUN_HAS_ITS_SCALING = BLOCK_COLS % RUN == 0u || HAS_SUPER_BLOCKS;
@@ -78,15 +81,15 @@ fn whole_scale(factor: f32, scaling: Scaling, batch: u32) -> f32 {
 }
 
 // What the sums of the block with quad `q` are multiplied by, if its values were not.
-fn scale_of_sums(run: Run, q: u32) -> f32 { return whole_scale(GAIN, run_scaling(run, q), run.at.x); }
+fn scale_of_sums(run: Run, q: u32) -> f32 { return whole_scale(GAIN / CODE_GAIN, run_scaling(run, q), run.at.x); }
 
-// What they then gain for each unit in the sum of the other operand's values.
-fn offset_of_sums(run: Run, q: u32) -> f32 { return GAIN * run_scaling(run, q).offset; }
+// What they then gain for each unit in the sum of the other operand's values, times CODE_GAIN.
+fn offset_of_sums(run: Run, q: u32) -> f32 { return GAIN / CODE_GAIN * run_scaling(run, q).offset; }
 
 // What a decoded code stands for, times `factor`.
 fn value_of(code: f32, factor: f32, scaling: Scaling, batch: u32) -> f32 {
     var value = code;
-    @if(SHIFT == ZERO_POINT) value -= scaling.zero;
+    @if(SHIFT == ZERO_POINT) value -= scaling.zero * CODE_GAIN;
     @if(FOLDS_SCALE) value *= whole_scale(factor, scaling, batch);
     @if(SHIFT == OFFSET && FOLDS_SCALE) value += scaling.offset * factor;
     return value;
@@ -100,7 +103,8 @@ fn inside(run: Run, q: u32) -> vec4<bool> {
 
 // Values 4q to 4q + 3 of a run, times `factors`, with 0 for any outside the range of K.
 fn quad_times(run: Run, q: u32, factors: vec4<f32>) -> vec4<f32> {
-    var values = decode_quad(packed(run.codes, q));
+    @if(LIFTS_CODES) var values = to_multiples(packed(run.codes, q), CODE_GAIN);
+    @else var values = decode_quad(packed(run.codes, q));
     @if(!IS_SCALED) values *= factors;
     @elif(RUN_HAS_ITS_SCALING) {
         let scaling = run_scaling(run, q);

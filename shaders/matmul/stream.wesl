@@ -54,7 +54,7 @@ fn stream_sums(work: Work, lane: u32) -> array<vec4<Sum>, QUADS> {
                 @unroll var left: array<vec4<Sum>, BLOCK_M>;
                 @unroll for (var i = 0u; i < BLOCK_M; i++) {
                     left[i] = vec4<Sum>(a::quad(inputs[i], q));
-                    @if(b::HOISTS_OFFSET) input_sums[i] += dot(left[i], vec4(1.0));
+                    @if(b::HOISTS_OFFSET) input_sums[i] = dot_add(left[i], vec4(b::CODE_GAIN), input_sums[i]);
                 }
                 @unroll for (var j = 0u; j < BLOCK_N; j++) {
                     let right = vec4<Sum>(b::quad(weights[j], q));

@@ -7,8 +7,8 @@ use crate::backend::wgsl::{Access, Grid, Module, Shader};
 use crate::format::Element;
 use crate::hardware::{Adapter, Instruction};
 use crate::ops::matmul::plan::webgpu::{
-    EXACT_K, MainLoop, WgslPlan, combining_teams, guards_range, is_boosted, is_lifted, operand_bindings, run_length,
-    stage_parts, threads,
+    EXACT_K, MainLoop, WgslPlan, combining_teams, guards_range, is_boosted, is_lifted, lifts_codes, operand_bindings,
+    run_length, stage_parts, threads,
 };
 use crate::ops::matmul::plan::{Scales, Scheduler, Signature};
 use crate::plan::Order;
@@ -107,7 +107,8 @@ impl Product {
                 .instance_constant(name, "FOLDS_SCALE", !is_right || plan.scales != Scales::Accumulator)
                 .instance_constant(name, "TERMS", if is_right { terms.b } else { terms.a })
                 .instance_constant(name, "IS_BOOSTED", is_boosted(&plan, operand))
-                .instance_constant(name, "IS_LIFTED", is_lifted(&signature, &plan)[side]);
+                .instance_constant(name, "IS_LIFTED", is_lifted(&signature, &plan)[side])
+                .instance_constant(name, "LIFTS_CODES", side == 1 && lifts_codes(&signature, &plan));
         }
     }
 }

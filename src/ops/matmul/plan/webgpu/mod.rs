@@ -10,7 +10,7 @@ mod tiled;
 use std::collections::HashSet;
 
 pub(crate) use matrix::{EXACT_K, is_boosted, stage_parts};
-pub(crate) use range::{guards_range, has_late_tensor_scale, is_lifted};
+pub(crate) use range::{guards_range, has_late_tensor_scale, is_lifted, lifts_codes};
 pub(crate) use shaders::{MainLoop, Pipeline, WgslPlan};
 pub(crate) use stream::combining_teams;
 

@@ -19,13 +19,21 @@ pub(crate) fn guards_range(signature: &Signature) -> bool {
     signature.is_scaled() && (spans_f32(a) || spans_f32(b)) && !has_tame_sums
 }
 
+/// Whether it is enough to lift B's codes, which is free as they are decoded.
+pub(crate) fn lifts_codes(signature @ Signature { a, b, .. }: &Signature, plan: &WgslPlan) -> bool {
+    let has_tame_weights = b.format.element.is_integer() && !spans_f32(*b) && !b.format.has_tensor_scale();
+    let scales_sums = plan.streams() && plan.scales == Scales::Accumulator;
+    scales_sums && has_tame_weights && a.format.is_plain_float() && guards_range(signature)
+}
+
 /// Whether A and B are multiplied 2^23 times too large, so that nothing underflows before the last scale is applied.
 pub(crate) fn is_lifted(signature: &Signature, plan: &WgslPlan) -> [bool; 2] {
     let Signature { a, b, .. } = *signature;
     // Even with whole codes, the products of tiny values can cancel to a subnormal sum.
     let has_tiny_sums =
         plan.scales == Scales::Accumulator && (!b.format.element.is_integer() || a.format.element.has_f32_range());
-    let may_underflow = [a.format.scaling.is_some() || has_tiny_sums, b.format.scaling.is_some()];
+    let lifts_a = a.format.scaling.is_some() || (has_tiny_sums && !lifts_codes(signature, plan));
+    let may_underflow = [lifts_a, b.format.scaling.is_some()];
     may_underflow.map(|may| may && guards_range(signature) && !plan.instruction.is_cooperative())
 }
 
