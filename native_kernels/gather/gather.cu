@@ -3,6 +3,7 @@
 #include "constants.cuh"
 #include "lib/convert.cuh"
 #include "lib/operand.cuh"
+#include "lib/widen.cuh"
 #include "params.cuh"
 
 using Code = Unsigned<bits_of(TARGET)>;
@@ -18,6 +19,17 @@ DEVICE Code converted(const Tensor& source, u32 row, u32 col) {
     return KEEPS_CODES ? code_at<Source>(source, row, col) : encode<TARGET>(value_at<Source>(source, row, col));
 }
 
+// Some chips convert 8-bit floats in pairs, which is several times as quick as one by one.
+template <class Stored> DEVICE float decoded(const Stored (&codes)[RUN], u32 index) {
+    if constexpr (is_fp8(Source::element) && HAS_FP8_CONVERSION) {
+        const Stored* const four = codes + index / 4 * 4;
+        const TwoPairs halves = fp8_to_f16<Source::element>(four[0] | four[1] << 8 | four[2] << 16 | four[3] << 24);
+        return f16_to_float((index % 4 < 2 ? halves.low : halves.high) >> index % 2 * 16);
+    } else {
+        return decode<Source::element>(codes[index]);
+    }
+}
+
 // Those past the end of the row repeat the last.
 DEVICE Run convert_run(const Tensor& source, u32 row, u32 first) {
     Run run;
@@ -31,11 +43,18 @@ DEVICE Run convert_run(const Tensor& source, u32 row, u32 first) {
         if (first + RUN <= source.cols) {
             const StoredRun stored = reinterpret_cast<const StoredRun*>(source.codes.row(row))[first / RUN];
             const auto block = BlockScale<Source>::at(source, row, first);
+            const auto value = [&](u32 i) {
+                return exact_multiply(block.apply(decoded(stored.code, i)), tensor_scale_of<Source>(source));
+            };
             UNROLL
             for (u32 i = 0; i < RUN; i++) {
-                const float value = block.apply(decode<Source::element>(stored.code[i]));
-                const float scaled = exact_multiply(value, tensor_scale_of<Source>(source));
-                run.code[i] = KEEPS_CODES ? stored.code[i] : encode<TARGET>(scaled);
+                if constexpr (KEEPS_CODES) {
+                    run.code[i] = stored.code[i];
+                } else if constexpr (bits_of(TARGET) == 16) {
+                    run.code[i] = pack_pair<TARGET>(value(i & ~1), value(i | 1)) >> i % 2 * 16;
+                } else {
+                    run.code[i] = encode<TARGET>(value(i));
+                }
             }
             return run;
         }
@@ -47,22 +66,30 @@ DEVICE Run convert_run(const Tensor& source, u32 row, u32 first) {
     return run;
 }
 
-// The codes that `take(column)` gives for a run of the target. Its padding takes column 0.
-template <class Take> DEVICE Run gather_run(const GatherCall& params, u32 first, Take take) {
-    Run run;
-    UNROLL
-    for (u32 quad = 0; quad < RUN; quad += 4) {
-        const bool is_inside = first + quad < params.target.cols;
-        const Words4 columns = load_or_zero(params.columns.as<const Words4>() + (first + quad) / 4, is_inside);
+// The columns that a run of the target takes. Its padding takes column 0.
+struct Columns {
+    Words4 quads[RUN / 4];
+
+    DEVICE Columns(const GatherCall& params, u32 run) {
         UNROLL
-        for (u32 i = 0; i < 4; i++) {
-            run.code[quad + i] = take(columns.word[i]);
+        for (u32 quad = 0; quad < RUN / 4; quad++) {
+            const bool is_inside = u64(run) * RUN + 4 * quad < params.target.cols;
+            quads[quad] = load_or_zero(params.columns.as<const Words4>() + run * (RUN / 4) + quad, is_inside);
         }
     }
-    return run;
-}
 
-// Each thread makes a run from wherever its values lie, which takes the least time for a few rows.
+    // The codes that `take(column)` gives.
+    template <class Take> DEVICE Run gather(Take take) const {
+        Run run;
+        UNROLL
+        for (u32 i = 0; i < RUN; i++) {
+            run.code[i] = take(quads[i / 4].word[i % 4]);
+        }
+        return run;
+    }
+};
+
+// Each thread makes a run from wherever its values lie, which needs no shared memory.
 extern "C" __global__ void gather(const GatherCall params) {
     let_next_kernel_launch();
     wait_for_previous_kernel();
@@ -71,24 +98,33 @@ extern "C" __global__ void gather(const GatherCall params) {
         const Tensor source = params.source.matrix(matrix);
         const auto take = [&](u32 col) { return converted(source, row, col); };
         reinterpret_cast<Run*>(target.codes.matrix(matrix).row(row))[run] =
-            REORDERS ? gather_run(params, run * RUN, take) : convert_run(source, row, run * RUN);
+            REORDERS ? Columns(params, run).gather(take) : convert_run(source, row, run * RUN);
     });
 }
 
-// A block converts a whole row into shared memory, where scattered reads are far cheaper.
-extern "C" __global__ void gather_rows(const GatherCall params) {
+// A block converts a whole row into shared memory, where scattered reads are far cheaper. If rows are few, several
+// blocks each do that, and then share the scattered reads.
+extern "C" __global__ void __launch_bounds__(1024) gather_rows(const GatherCall params) {
     let_next_kernel_launch();
-    wait_for_previous_kernel();
-    const u32 matrix = blockIdx.x / params.target.rows;
-    const u32 row = blockIdx.x % params.target.rows;
+    const u32 shares = gridDim.x / (params.target.batch * params.target.rows);
+    const u32 matrix = blockIdx.x / shares / params.target.rows;
+    const u32 row = blockIdx.x / shares % params.target.rows;
     const u32 runs = ceil_div(params.target.cols, RUN);
+    const u32 share_runs = ceil_div(runs, shares);
+    const u32 first = blockIdx.x % shares * share_runs + threadIdx.x;
+    const u32 end = least(first - threadIdx.x + share_runs, runs);
+    if (first < end) prefetch(params.columns.base + first * RUN * sizeof(u32));
+    wait_for_previous_kernel();
+
+    Columns columns(params, first);
     for (u32 run = threadIdx.x; run < runs; run += blockDim.x) {
         reinterpret_cast<Run*>(shared_memory())[run] = convert_run(params.source.matrix(matrix), row, run * RUN);
     }
     __syncthreads();
 
     const auto take = [](u32 col) { return reinterpret_cast<const Code*>(shared_memory())[col]; };
-    for (u32 run = threadIdx.x; run < runs; run += blockDim.x) {
-        reinterpret_cast<Run*>(params.target.codes.matrix(matrix).row(row))[run] = gather_run(params, run * RUN, take);
+    for (u32 run = first; run < end; run += blockDim.x) {
+        reinterpret_cast<Run*>(params.target.codes.matrix(matrix).row(row))[run] = columns.gather(take);
+        if (run + blockDim.x < end) columns = Columns(params, run + blockDim.x);
     }
 }
