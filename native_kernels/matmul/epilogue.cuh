@@ -108,10 +108,10 @@ struct Epilogue {
     }
 
     // Neighbouring sums of row `m`, which go to the output's `row`.
-    DEVICE void settle_and_store(u32 m, u32 row, u32 n, Sum (&sums)[VECTOR]) const {
+    template <u32 COUNT> DEVICE void settle_and_store(u32 m, u32 row, u32 n, Sum (&sums)[COUNT]) const {
         if (ROUTED && m >= end_m) return;
         settle(sums, [&](u32 i) { return SumPlace{m, n + i}; });
-        store_vector<OUTPUT, VECTOR>(out.row(row), n, cols, [&](u32 i) { return code(m, n + i, sums[i]); });
+        store_vector<OUTPUT, COUNT>(out.row(row), n, cols, [&](u32 i) { return code(m, n + i, sums[i]); });
     }
 
     // The value before it is rounded, for a caller that stores it. Outside the output it means nothing.

@@ -18,8 +18,7 @@ DEVICE u32 result_cols(const MatmulParams& params) {
 }
 
 template <class Of> struct GatedEpilogue {
-    static constexpr u32 RESULTS = 8;
-    static constexpr u32 VECTOR = 2 * RESULTS;
+    static constexpr u32 VECTOR = 16;
 
     const MatmulParams& params;
     Epilogue of_gate, of_up;
@@ -33,7 +32,8 @@ template <class Of> struct GatedEpilogue {
     }
 
     // If it quantizes, a whole warp calls this together, and neighbouring lanes have a group's vectors.
-    DEVICE void settle_and_store(u32 m, u32 row, u32 n, Sum (&sums)[VECTOR]) const {
+    template <u32 COUNT> DEVICE void settle_and_store(u32 m, u32 row, u32 n, Sum (&sums)[COUNT]) const {
+        constexpr u32 RESULTS = COUNT / 2;
         const bool has_row = m < of_gate.end_m;
         if (!has_row && !QUANTIZES) return;
         const u32 col = n / 2;

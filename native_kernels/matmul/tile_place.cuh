@@ -14,6 +14,8 @@
 // The weights that a tile takes BLOCK_N rows from: B, and for a gate whose factors lie apart, the up projection.
 constexpr u32 PARTS = PAIRING == Pairing::Apart ? 2 : 1;
 
+DEVICE const Tensor& weight_of(const MatmulParams& params, u32 part) { return part == 0 ? params.b : params.up; }
+
 DEVICE bool is_sorted(const MatmulParams& params) { return params.table.base; }
 
 DEVICE long long unsorted_id(const MatmulParams& params, u32 route) {

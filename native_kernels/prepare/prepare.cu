@@ -68,3 +68,6 @@ extern "C" __global__ void prepare(const PrepareCall params) {
             *reinterpret_cast<float*>(params.target.tensor_scale.matrix(matrix).base) = scale;
         });
 }
+
+// It starts only once `prepare` has ended. So whatever follows may read the weight before it waits for anything.
+extern "C" __global__ void settle(const PrepareCall) {}

@@ -56,6 +56,11 @@ pub(crate) trait Memory: Any + Shared {
         false
     }
 
+    /// Whether the caller wrapped it, and so may write it with kernels that the library knows nothing of.
+    fn is_foreign(&self) -> bool {
+        false
+    }
+
     fn is_read_only(&self) -> bool {
         false
     }

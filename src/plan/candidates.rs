@@ -41,25 +41,23 @@ impl<P> Candidate<P> {
 /// Among the refused, the plan that honours more of the pins has the more telling reason.
 #[derive(PartialEq, PartialOrd)]
 enum Standing {
-    Leads(f64),
-    Runs(f64),
+    Runs { precedence: u32, micros: f64 },
     Refused,
     BreaksPin { field: Reverse<usize>, is_missing: bool },
 }
 
-/// Refuses those that break a pin, and puts the quickest first and the refused last. A plan that `leads` comes before
-/// all others, whatever their estimates.
+/// Refuses those that break a pin, and puts the quickest first and the refused last. A plan with a lower `precedence`
+/// comes first, whatever the estimates.
 pub(crate) fn rank<P: Pinnable>(
     candidates: Vec<Candidate<P>>,
     pins: &P::Pins,
-    leads: impl Fn(&P) -> bool,
+    precedence: impl Fn(&P) -> u32,
 ) -> Vec<Candidate<P>> {
     let judged = |Candidate { plan, verdict }: Candidate<P>| {
         let standing = match (pins.broken_by(&plan.pins()), &verdict) {
             (Some(Breach { field, is_missing }), _) => Standing::BreaksPin { field: Reverse(field), is_missing },
             (None, Err(_)) => Standing::Refused,
-            (None, &Ok(micros)) if leads(&plan) => Standing::Leads(micros),
-            (None, &Ok(micros)) => Standing::Runs(micros),
+            (None, &Ok(micros)) => Standing::Runs { precedence: precedence(&plan), micros },
         };
         (standing, Candidate { verdict: plan.honours(pins).and(verdict), plan })
     };

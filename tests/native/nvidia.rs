@@ -32,6 +32,10 @@ fn check_occupancy(kernel: &Kernel, architecture: &str, log: &str) {
     let (entry, threads, shared_bytes) = match kernel.field("family").as_str() {
         "persistent" => return,
         "" => ("cast", 32 * kernel.constant("WARPS"), 0),
+        "vector" => {
+            let parts = if kernel.source.contains("PAIRING = Pairing::Apart") { 2 } else { 1 };
+            ("matmul", parts * kernel.constant("BLOCK_K") / 8, kernel.constant("SHARED_BYTES"))
+        }
         _ => {
             let slices = kernel.constant("BLOCK_K") / kernel.constant("WARP_K");
             ("matmul", slices * kernel.constant("TEAM_THREADS"), kernel.constant("SHARED_BYTES"))
@@ -79,6 +83,7 @@ fn check(device: &str, architecture: &str, case: &str) -> Kernel {
     let needed = match kernel.field("family").as_str() {
         "" => vec!["LDG.E.128"],
         "persistent" => vec![opcode(&instruction, architecture), "UTMALDG"],
+        "vector" => vec![opcode(&instruction, architecture), "ACQBULK"],
         _ if architecture == "sm_75" => vec![opcode(&instruction, architecture), "LDG.E.128", "STS.128"],
         _ => vec![opcode(&instruction, architecture), "LDGSTS.E.BYPASS.LTC128B.128"],
     };
@@ -154,6 +159,12 @@ fn hopper_multiplies_with_wgmma_from_tiles_that_tma_loads() {
     ] {
         assert!(check("h100", "sm_90a", case).field("instruction").starts_with("wgmma"), "{case}");
     }
+}
+
+#[test]
+fn hopper_takes_one_row_straight_from_registers() {
+    let cases = ["bf16:q4_k:1x4096x4096", "f32:q6_k:1x8192x8192", "f16:q5_1:1x4096x4096", "bf16:q8_0:1x4096x14336"];
+    check_each(cases.into_iter(), |case| assert_eq!(check("h100", "sm_90a", case).field("family"), "vector"));
 }
 
 #[test]

@@ -95,6 +95,12 @@ DEVICE bool any_in_group(u32 group, bool yes) {
     return any;
 }
 
+// After this, reads see all that earlier kernels wrote. It takes one trip to L2, which is less than a fence does.
+DEVICE void acquire(const u8* address) {
+    u32 unused;
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(unused) : "l"(address) : "memory");
+}
+
 // A warpgroup hands registers to the block's pool, or takes them from it. 0 leaves it as it is.
 template <u32 REGISTERS> DEVICE void shrink_registers() {
     if constexpr (REGISTERS != 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));

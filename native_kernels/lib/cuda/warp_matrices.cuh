@@ -4,6 +4,10 @@
 
 #include "lib/primitives.cuh"
 
+// Four neighbouring lanes share each row of a fragment.
+DEVICE u32 quad() { return lane_id() / 4; }
+DEVICE u32 quad_lane() { return lane_id() % 4; }
+
 // Four 8 x 16-byte matrices. Each lane gives the address of one row.
 template <bool TRANSPOSE> DEVICE Words4 load_matrices(const u8* row) {
     Words4 r;

@@ -11,9 +11,6 @@
 #include "matmul/cuda/scaled_mma.cuh"
 #include "matmul/fragment.cuh"
 
-DEVICE u32 quad() { return lane_id() / 4; }
-DEVICE u32 quad_lane() { return lane_id() % 4; }
-
 // A run is one register. Each side has them in the order that the instruction wants.
 template <bool IS_WEIGHT> struct Lanes {
     static constexpr u32 ROWS = 2, RUNS = 4, RUN_K = SLOTS;

@@ -9,6 +9,7 @@
 
 #include "constants.cuh"
 #include "lib/cuda/async.cuh"
+#include "lib/cuda/warp_matrices.cuh"
 #include "matmul/tile_place.cuh"
 
 constexpr u32 GROUP_WARPS = GROUP_THREADS / WARP_SIZE;
@@ -28,8 +29,6 @@ constexpr u32 LANE_SUMS = BLOCK_M / 2;
 constexpr u32 LANE_TOTALS = BANDS * LANE_SUMS;
 
 DEVICE u32 thread_in_group() { return threadIdx.x % GROUP_THREADS; }
-DEVICE u32 quad() { return lane_id() / 4; }
-DEVICE u32 quad_lane() { return lane_id() % 4; }
 
 // The first row of a band within the block, of this warp within any band, and of the two together.
 DEVICE u32 band_row(u32 consumer, u32 band) { return (consumer * PART_BANDS + (PARTS == 1 ? band : 0)) * BAND_ROWS; }

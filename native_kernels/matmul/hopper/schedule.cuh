@@ -13,8 +13,6 @@
 DEVICE u32 cluster_id() { return blockIdx.x / CLUSTER; }
 DEVICE u32 block_in_cluster() { return blockIdx.x % CLUSTER; }
 
-DEVICE const Tensor& weight_of(const MatmulParams& params, u32 part) { return part == 0 ? params.b : params.up; }
-
 // A small routed tile is soon done, so finding the next must be quick: a block takes neighbours down a column. It can
 // then also count them at once, to combine the column.
 constexpr bool WALKS_COLUMNS = ROUTED && BLOCK_M <= TALLEST_COMBINING_TILE;

@@ -16,7 +16,8 @@ impl NativeKernel for PrepareKernel {
     }
 
     fn launch(&self, call: &PrepareCall, queue: &mut dyn Queue) -> Result<()> {
-        queue.dispatch("prepare", Grid::looping(call.target.codes.compact_bytes() / 16), call)
+        queue.dispatch("prepare", Grid::looping(call.target.codes.compact_bytes() / 16), call)?;
+        queue.dispatch("settle", Grid::new(1, 1)?, call)
     }
 }
 

@@ -92,7 +92,7 @@ impl Explanation {
         }
         let why = match (runners_up.len() + 1, winner.verdict.as_ref()) {
             (2.., Ok(micros)) => format!(
-                "its estimate of {micros:.1} us is the least of the {} plans that can run, out of {total} considered",
+                "its estimate of {micros:.1} us is the least in its family. {} plans can run, out of {total} considered",
                 runners_up.len() + 1
             ),
             _ => format!("it is the only plan that can run, out of {total} considered"),

@@ -11,9 +11,12 @@ use super::placement::{Placed, poison};
 use super::product::{Addend, Inputs, Product, Sizes, plan_of};
 use crate::{Device, Element, Format, Plane, Shape, Tensor};
 
-/// A small M with a prepared B, and a large M with a stored one.
+/// Two small M with a prepared B, since they may take different kernels, and a large M with a stored one.
 fn variations(names: &str) -> impl Iterator<Item = (Product, usize)> + use<> {
-    pairs(names).into_iter().map(Product::new).flat_map(|product| [(product.prepared(), 3), (product, 70)])
+    pairs(names)
+        .into_iter()
+        .map(Product::new)
+        .flat_map(|product| [(product.prepared(), 1), (product.prepared(), 3), (product, 70)])
 }
 
 /// Adds cases that multiply inputs of depth `k`, after `change` has been at them.

@@ -8,6 +8,8 @@ use super::placement::ALIGNED;
 use super::plans::{DECODE, PREFILL, SUBJECTS, field_of, pinned_case, runnable, usual_case};
 use super::product::{Addend, Product, Side, Sizes};
 use crate::format::{Scaling, Shift};
+use crate::ops::matmul::plan::Family;
+use crate::ops::pin;
 use crate::{Activation, Block, Element, Format};
 
 const DENSE: &str = "f16:f16 bf16:bf16 f32:f32 int8:int8 e4m3:e4m3 e5m2:e5m2 e4m3:e5m2 e5m2:e4m3";
@@ -48,6 +50,7 @@ pub(super) fn add(cases: &mut Cases) {
     let random: Vec<Case> = (0..80).map(|index| random_case(&mut cases.rng, index)).collect();
     cases.add(10, random);
     add_packed(cases);
+    add_vectors(cases);
 }
 
 fn add_packed(cases: &mut Cases) {
@@ -68,12 +71,33 @@ fn add_packed(cases: &mut Cases) {
     });
 }
 
+/// Each pair that the vector kernel takes, with its tile, the layouts and the epilogue at random.
+fn add_vectors(cases: &mut Cases) {
+    let Ok(pins) = pin(cases.pins, "family", "vector") else { return };
+    let mut group = Vec::new();
+    for pair in [WEIGHTS, SPLIT, ODD].into_iter().chain(PACKED).flat_map(pairs) {
+        let rng = &mut cases.rng;
+        let mut product = Product::new(pair).prepared();
+        (product.a.transposed, product.a.alignment) = (rng.u8(..8) == 0, pick(rng, &[ALIGNED, ALIGNED, ALIGNED, 4]));
+        if rng.u8(..3) == 0 {
+            (product.alpha, product.activation) = (-0.5, Some(pick(rng, &Activation::ALL)));
+            (product.bias, product.addend) = (Some(pick(rng, &FLOATS)), Some(Addend::Output));
+            (product.output, product.output_alignment) = (pick(rng, &FLOATS), pick(rng, &[ALIGNED, 1]));
+        }
+        let size = [1, 4096, pick(rng, &[512, 4096])];
+        let plan = runnable(cases.hardware, &product, size, &pins).first().copied();
+        group.extend(plan.map(|plan| pinned_case(format!("vector/{product}"), product, Some(plan))));
+    }
+    cases.add(group.len().min(6), group);
+}
+
 /// The best plan of each route that the pair can take: family, instruction and place of the scales.
 fn routes(cases: &mut Cases, product: Product) -> Vec<Case> {
     let mut group = Vec::new();
     for product in [product, product.prepared()] {
         for sizes in [DECODE, PREFILL] {
             let mut plans = runnable(cases.hardware, &product, pick(&mut cases.rng, &sizes), &cases.pins);
+            plans.retain(|plan| plan.family() != Family::Vector);
             let Some(&best) = plans.first() else {
                 group.push(usual_case(cases, "pair", product, &sizes));
                 continue;

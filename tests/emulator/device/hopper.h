@@ -5,6 +5,7 @@ namespace ptx {
 // Kernels of a stream run one after another here.
 inline void griddepcontrol_wait() {}
 inline void griddepcontrol_launch_dependents() {}
+inline void ld_acquire_gpu_global_u32(u32& word, u64 address) { word = *reinterpret_cast<const u32*>(address); }
 
 // There is one view of shared memory, and no cache of tensor maps.
 inline void fence_proxy_async_shared__cta() {}

@@ -9,7 +9,7 @@ using u32 = unsigned int;
 using u64 = unsigned long long;
 
 struct Index {
-    u32 x;
+    u32 x, y;
 };
 
 extern Index thread_index, block_index, block_size, grid_size;

@@ -19,6 +19,10 @@ impl Memory for AddressSpace {
     fn address(&self) -> Option<u64> {
         Some(0)
     }
+
+    fn is_foreign(&self) -> bool {
+        true
+    }
 }
 
 pub(super) struct Allocation<D: Driver> {

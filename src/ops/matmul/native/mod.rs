@@ -1,7 +1,8 @@
-//! The matmul on CUDA and HIP, and what its two kernels share.
+//! The matmul on CUDA and HIP, and what its kernels share.
 
 mod combine;
 mod hopper;
+mod vector;
 mod warps;
 
 use super::plan::{Plan, Signature, Terms};
@@ -10,7 +11,7 @@ use crate::Result;
 use crate::backend::native::{NativeKernel, Queue, Source};
 use crate::backend::{PlaneView, arguments};
 use crate::hardware::Gpu;
-use crate::plan::{Operand, Tile};
+use crate::plan::{Operand, Order, Tile};
 
 arguments! {
     struct Tiles<'a> {
@@ -23,7 +24,20 @@ arguments! {
     }
 }
 
-/// The constants that both kernels take.
+/// Whether a kernel may read the weights before the one ahead of it has ended. Only `prepare` writes such weights, and
+/// no later kernel starts until it is done.
+fn weights_are_settled(call: &MatmulCall) -> u32 {
+    let mut weights = [Some(call.b), call.gate.up].into_iter().flatten();
+    weights.all(|weight| weight.order != Order::Stored && !weight.codes.memory.is_foreign()).into()
+}
+
+/// The tiles along N, each with `block_n` rows of a weight.
+fn tiles_n(signature: &Signature, call: &MatmulCall, block_n: u32) -> u32 {
+    let is_interleaved = signature.gating.is_some() && signature.parts() == 1;
+    (call.out.shape.cols as u32 * if is_interleaved { 2 } else { 1 }).div_ceil(block_n)
+}
+
+/// The constants that all kernels take.
 fn common_source(root: &'static str, signature: &Signature, terms: Terms, block: Tile, warp: Tile) -> Source {
     let (Signature { epilogue, gating, routed, .. }, route_weight) = (*signature, signature.route_weight());
     Source::new(root)
@@ -54,6 +68,7 @@ impl NativeKernel for MatmulKernel {
     fn source(&self, gpu: &dyn Gpu) -> Result<Source> {
         match &self.plan {
             Plan::Mma(plan) => Ok(warps::source(gpu, &self.signature, plan)),
+            Plan::Vector(plan) => Ok(vector::source(&self.signature, plan)),
             Plan::Persistent(plan) => Ok(hopper::source(&self.signature, plan)),
             _ => Err(self.misplanned()),
         }
@@ -62,6 +77,7 @@ impl NativeKernel for MatmulKernel {
     fn launch(&self, call: &MatmulCall, queue: &mut dyn Queue) -> Result<()> {
         match &self.plan {
             Plan::Mma(plan) => warps::launch(queue, &self.signature, plan, *call),
+            Plan::Vector(plan) => vector::launch(queue, &self.signature, plan, *call),
             Plan::Persistent(plan) => hopper::launch(queue, &self.signature, plan, *call),
             _ => Err(self.misplanned()),
         }
@@ -73,12 +89,17 @@ fn editors_see_the_headers() {
     use super::plan::{self, Epilogue, Problem};
     use crate::{Element, Format, Hardware};
 
-    for (folder, device) in [("matmul", "a100"), ("matmul/hip", "mi300x"), ("matmul/hopper", "h100")] {
-        let (hardware, a) = (Hardware::named(device).unwrap(), Operand::new(Format::MXFP8));
-        let b = Operand { order: plan::prepared_order(&hardware, a, a.format), ..a };
+    for (folder, device, a, m) in [
+        ("matmul", "a100", Format::MXFP8, 4096),
+        ("matmul/hip", "mi300x", Format::MXFP8, 4096),
+        ("matmul/hopper", "h100", Format::MXFP8, 4096),
+        ("matmul/vector", "h100", Format::BF16, 1),
+    ] {
+        let (hardware, a, b) = (Hardware::named(device).unwrap(), Operand::new(a), Operand::new(Format::MXFP8));
+        let b = Operand { order: plan::prepared_order(&hardware, b, a.format), ..b };
         let epilogue = Epilogue { output: Element::Bf16, bias: None, addend: None, activation: None };
         let signature = Signature::new(a, b, epilogue);
-        let problem = Problem { signature, batch: 1, m: 4096, n: 4096, k: 4096 };
+        let problem = Problem { signature, batch: 1, m, n: 4096, k: 4096 };
         let plan = plan::choose(&hardware, &problem, &Default::default()).unwrap();
         crate::backend::native::editor::check_headers(folder, device, &MatmulKernel { signature, plan });
     }

@@ -1,7 +1,7 @@
 //! The matmul that each warp runs by itself: `mma.sync`, MFMA and WMMA.
 
 use super::combine::{self, Combine};
-use super::{Tiles, common_source};
+use super::{Tiles, common_source, tiles_n};
 use crate::Result;
 use crate::backend::arguments;
 use crate::backend::native::{Grid, Queue, Source};
@@ -52,10 +52,9 @@ pub(super) fn source(gpu: &dyn Gpu, signature: &Signature, plan: &MmaPlan) -> So
 }
 
 pub(super) fn launch(queue: &mut dyn Queue, signature: &Signature, plan: &MmaPlan, call: MatmulCall) -> Result<()> {
-    let (Shape { batch, rows, cols }, resources) = (call.out.shape, Resources::new(signature, plan));
+    let (Shape { batch, rows, .. }, resources) = (call.out.shape, Resources::new(signature, plan));
     let tiles_m = signature.routed.map_or((rows as u32).div_ceil(plan.block.m), |_| call.routed.most_tiles);
-    let is_interleaved = signature.gating.is_some() && signature.parts() == 1;
-    let tiles_n = (cols as u32 * if is_interleaved { 2 } else { 1 }).div_ceil(plan.block.n);
+    let tiles_n = tiles_n(signature, &call, plan.block.n);
     let tile_count = batch as u64 * u64::from(tiles_m) * u64::from(tiles_n);
     let split_k = k_per_split(signature, plan, call.k());
     let splits = call.k().div_ceil(split_k).max(1) as u32;

@@ -17,6 +17,8 @@ pub(crate) enum Family {
     Stream,
     /// Hopper: a block for each multiprocessor walks the tiles, with warps that only load and warps that only multiply.
     Persistent,
+    /// Hopper, one row: small blocks load weights straight to registers, and their warps split K.
+    Vector,
 }
 
 /// Where block scales are applied.

@@ -9,6 +9,7 @@ mod problem;
 mod terms;
 pub(crate) mod tuned;
 mod variants;
+pub(crate) mod vector;
 pub(crate) mod webgpu;
 
 pub(crate) use fields::{Family, MatmulPins, Route, Scales, Scheduler, Store};
@@ -34,6 +35,7 @@ fn offered(hardware: &Hardware, problem: &Problem, pins: &MatmulPins) -> Vec<Can
         // This keeps their planners out of a page's download.
         Architecture::Nvidia(_) | Architecture::Amd(_) if cfg!(target_family = "wasm") => Vec::new(),
         Architecture::Nvidia(gpu) => all(Plan::Persistent, hopper::candidates(gpu, problem, pins))
+            .chain(all(Plan::Vector, vector::candidates(gpu, problem, pins)))
             .chain(all(Plan::Mma, mma::candidates(gpu, problem, pins)))
             .collect(),
         Architecture::Amd(gpu) => all(Plan::Mma, mma::candidates(gpu, problem, pins)).collect(),
@@ -42,8 +44,13 @@ fn offered(hardware: &Hardware, problem: &Problem, pins: &MatmulPins) -> Vec<Can
 }
 
 fn ranked(hardware: &Hardware, problem: &Problem, pins: &MatmulPins) -> Vec<Candidate<Plan>> {
-    // The persistent kernel leads: its estimates and those for `mma.sync` are not exact enough to compare.
-    rank(offered(hardware, problem, pins), pins, |plan| matches!(plan, Plan::Persistent(_)))
+    // The estimates for different kernels are not exact enough to compare.
+    let precedence = |plan: &Plan| match plan {
+        Plan::Vector(_) => 0,
+        Plan::Persistent(_) => 1,
+        _ => 2,
+    };
+    rank(offered(hardware, problem, pins), pins, precedence)
 }
 
 /// Every plan considered for `problem`, best first, with the refused ones last.

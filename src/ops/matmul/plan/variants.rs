@@ -5,6 +5,7 @@ use std::fmt;
 use super::cpu::PanelPlan;
 use super::hopper::PersistentPlan;
 use super::mma::MmaPlan;
+use super::vector::VectorPlan;
 use super::webgpu::{MainLoop, WgslPlan};
 use super::{Family, MatmulPins, Scales};
 use crate::hardware::Instruction;
@@ -16,6 +17,7 @@ pub(crate) enum Plan {
     Panel(PanelPlan),
     Mma(MmaPlan),
     Persistent(PersistentPlan),
+    Vector(VectorPlan),
     Wgsl(WgslPlan),
 }
 
@@ -27,6 +29,7 @@ impl Plan {
             Self::Wgsl(WgslPlan { main_loop: MainLoop::Stream, .. }) => Family::Stream,
             Self::Mma(_) | Self::Wgsl(_) => Family::Tiled,
             Self::Persistent(_) => Family::Persistent,
+            Self::Vector(_) => Family::Vector,
         }
     }
 
@@ -36,6 +39,7 @@ impl Plan {
             Self::Panel(PanelPlan { instruction, scales, .. })
             | Self::Mma(MmaPlan { instruction, scales, .. })
             | Self::Persistent(PersistentPlan { instruction, scales, .. })
+            | Self::Vector(VectorPlan { instruction, scales, .. })
             | Self::Wgsl(WgslPlan { instruction, scales, .. }) => (instruction, scales),
         }
     }
@@ -46,6 +50,7 @@ impl Plan {
             Self::Panel(PanelPlan { block, warp, .. })
             | Self::Mma(MmaPlan { block, warp, .. })
             | Self::Persistent(PersistentPlan { block, warp, .. })
+            | Self::Vector(VectorPlan { block, warp, .. })
             | Self::Wgsl(WgslPlan { block, warp, .. }) => [block, warp],
         }
     }
@@ -68,6 +73,7 @@ impl Pinnable for Plan {
             Self::Persistent(plan) => pins_of!(plan: PersistentPlan {
                 instruction, scales, block, warp, stages, store, split_k, tile_order, cluster
             } => MatmulPins),
+            Self::Vector(plan) => pins_of!(plan: VectorPlan { instruction, scales, block, warp } => MatmulPins),
             Self::Wgsl(plan) => plan.pins(),
         };
         MatmulPins { family: Some(self.family()), ..own }
@@ -78,6 +84,7 @@ impl Pinnable for Plan {
             Self::Panel(_) => "the CPU's panel kernel",
             Self::Mma(_) => "the mma kernel",
             Self::Persistent(_) => "the persistent kernel",
+            Self::Vector(_) => "the vector kernel",
             Self::Wgsl(plan) => match plan.main_loop {
                 MainLoop::Tiled { .. } => "the tiled shader",
                 MainLoop::Cooperative { .. } => "the cooperative shader",
