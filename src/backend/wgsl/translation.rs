@@ -42,6 +42,12 @@ pub(crate) fn translate(shader: impl Shader + Debug, capabilities: Capabilities)
     assert!(!indexes_a_run(&module), "{shader:?} would be slow to compile on NVIDIA");
 }
 
+pub(crate) fn workgroup_bytes(shader: &impl Shader) -> u32 {
+    let module = naga::front::wgsl::parse_str(&shader.module().render().unwrap()).unwrap();
+    let shared = module.global_variables.iter().filter(|(_, global)| global.space == naga::AddressSpace::WorkGroup);
+    shared.map(|(_, global)| module.types[global.ty].inner.size(module.to_ctx()).next_multiple_of(16)).sum()
+}
+
 /// The HLSL is kept, for DXC, in any folder that `TILEMUL_HLSL_DIR` names.
 fn translate_source(name: &str, source: &str, capabilities: Capabilities) -> naga::Module {
     let module = naga::front::wgsl::parse_str(source);

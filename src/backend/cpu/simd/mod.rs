@@ -118,6 +118,12 @@ pub(crate) trait Simd: Copy + Send + Sync {
         [widen_top_f16(self, self.shift_left(a, 16)), widen_top_f16(self, a)]
     }
 
+    /// An f16 for each lane, as f32.
+    #[inline(always)]
+    fn load_f16(self, codes: &[u16; LANES]) -> Vector {
+        self.widen_f16(Vector(codes.map(u32::from)))[0]
+    }
+
     #[inline(always)]
     fn join(self, quarters: [&[u8; 16]; 4]) -> Vector {
         cast([*quarters[0], *quarters[1], *quarters[2], *quarters[3]])

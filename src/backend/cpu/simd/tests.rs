@@ -51,9 +51,12 @@ fn every_f16_widens() {
     on_each_set(|name| {
         for &codes in codes.as_chunks::<{ 2 * LANES }>().0 {
             let values: [[f32; LANES]; 2] = cast(with_simd!(|simd| simd.widen_f16(cast(codes))));
+            let halves: [[u16; LANES]; 2] = cast(codes);
+            let in_order: [f32; 2 * LANES] = cast(halves.map(|half| with_simd!(|simd| simd.load_f16(&half))));
             for (index, code) in codes.into_iter().enumerate() {
-                let (got, right) = (values[index % 2][index / 2], f16::from_bits(code).to_f32());
-                assert!(got.to_bits() == right.to_bits() || (got.is_nan() && right.is_nan()), "{name}: {code:#x}");
+                let right = f16::from_bits(code).to_f32();
+                let is_right = |got: f32| got.to_bits() == right.to_bits() || (got.is_nan() && right.is_nan());
+                assert!(is_right(values[index % 2][index / 2]) && is_right(in_order[index]), "{name}: {code:#x}");
             }
         }
     });

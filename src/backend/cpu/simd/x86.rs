@@ -116,6 +116,13 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn load_f16(self, codes: &[u16; LANES]) -> Vector {
+        let [low, high]: [__m128i; 2] = cast(*codes);
+        // SAFETY: `self` proves that the processor has F16C.
+        cast(unsafe { [_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)] })
+    }
+
+    #[inline(always)]
     fn join(self, [a, b, c, d]: [&[u8; 16]; 4]) -> Vector {
         // SAFETY: `self` proves that the processor has AVX2.
         cast(unsafe { [_mm256_setr_m128i(cast(*a), cast(*b)), _mm256_setr_m128i(cast(*c), cast(*d))] })
@@ -203,6 +210,12 @@ impl Simd for Avx512 {
             let [low, high]: [__m256i; 2] = cast(_mm512_permutexvar_epi64(cast([0_u64, 2, 4, 6, 1, 3, 5, 7]), sorted));
             cast([_mm512_cvtph_ps(low), _mm512_cvtph_ps(high)])
         }
+    }
+
+    #[inline(always)]
+    fn load_f16(self, codes: &[u16; LANES]) -> Vector {
+        // SAFETY: `self` proves that the processor has AVX-512.
+        cast(unsafe { _mm512_cvtph_ps(cast(*codes)) })
     }
 
     #[inline(always)]
