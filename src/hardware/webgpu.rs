@@ -20,6 +20,15 @@ impl Class {
         }
     }
 
+    /// The bytes that a slow device moves in about a fifth of a second.
+    #[cfg(feature = "webgpu")]
+    pub const fn longest_traffic(self) -> u64 {
+        match self {
+            Self::Discrete => 16 << 30,
+            Self::Integrated | Self::Software => 2 << 30,
+        }
+    }
+
     /// The most K in one dispatch. Older lavapipe silently ends an invocation's loops after 65,535 iterations.
     pub const fn longest_k(self) -> u64 {
         match self {

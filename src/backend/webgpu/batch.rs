@@ -11,6 +11,7 @@ use super::memory::Chunk;
 use super::pipeline::Pipeline;
 use crate::Result;
 
+#[derive(Clone)]
 pub(super) struct Dispatch {
     pub pipeline: Arc<Pipeline>,
     pub bindings: wgpu::BindGroup,
@@ -18,6 +19,8 @@ pub(super) struct Dispatch {
     pub workgroups: [u32; 2],
     /// In multiply-adds.
     pub work: u64,
+    /// All that it binds.
+    pub bytes: u64,
 }
 
 /// Dispatches, with all that they need to be submitted, more than once if wanted.
@@ -56,8 +59,12 @@ impl Batch {
         if self.dispatches.is_empty() {
             return;
         }
-        let params: Vec<Params> = self.dispatches.iter().map(|dispatch| dispatch.params).collect();
-        gpu.queue.write_buffer(&slots.buffer, 0, bytemuck::cast_slice(&params));
+        slots.fill(gpu, self);
+        self.dispatch(slots, encoder, timestamps);
+    }
+
+    /// The same, if `slots` already holds the parameters.
+    pub fn dispatch(&self, slots: &Slots, encoder: &mut wgpu::CommandEncoder, timestamps: Option<&wgpu::QuerySet>) {
         let timestamp_writes = timestamps.map(|query_set| wgpu::ComputePassTimestampWrites {
             query_set,
             beginning_of_pass_write_index: Some(0),
@@ -85,6 +92,11 @@ impl Slots {
     pub fn new(gpu: &Gpu, count: usize) -> Result<Self> {
         let buffer = gpu.buffer(count.max(1) as u64 * PARAMS_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
         Ok(Self { group: bind(gpu, &gpu.params_layout, [(&buffer, 0..PARAMS_BYTES)])?, buffer })
+    }
+
+    pub fn fill(&self, gpu: &Gpu, batch: &Batch) {
+        let params: Vec<Params> = batch.dispatches.iter().map(|dispatch| dispatch.params).collect();
+        gpu.queue.write_buffer(&self.buffer, 0, bytemuck::cast_slice(&params));
     }
 
     pub fn fit(&self, batch: &Batch) -> bool {

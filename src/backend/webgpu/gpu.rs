@@ -40,6 +40,8 @@ pub(super) struct Gpu {
     pub pipelines: Caches,
     /// When its clocks were last known to be high. A browser has no `Instant`.
     pub last_awake: Mutex<Option<Instant>>,
+    /// What the last small read came through, for the next one.
+    pub spare_staging: Mutex<Option<wgpu::Buffer>>,
     /// The first failure that no call was there to return. Work was lost with it, so every later read fails.
     failure: Arc<OnceLock<Error>>,
     /// Dropped last.
@@ -76,6 +78,7 @@ impl Gpu {
             is_checked: options.bounds_checks || options.tier == Some(1),
             has_fast_math,
             flushes_halves: has_fast_math.into(),
+            spare_staging: Mutex::default(),
             failure: Arc::default(),
             closer: Arc::new(closer),
         })
@@ -100,17 +103,30 @@ impl Gpu {
 
     /// Submits what `encode` records. If that fails work is lost, so every later call fails too.
     pub fn submit(&self, encode: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<Option<wgpu::SubmissionIndex>> {
-        let submit = || {
+        self.submit_encoded(self.encode(encode)?)
+    }
+
+    /// The first half of [`Self::submit`].
+    pub fn encode(&self, encode: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<wgpu::CommandBuffer> {
+        self.vital(|| {
             let mut encoder = self.device.create_command_encoder(&Default::default());
             encode(&mut encoder);
-            self.queue.submit([encoder.finish()])
-        };
-        let index = self.guarded(|| self.scoped(submit))?.map_err(|error| self.fail(error))?;
+            encoder.finish()
+        })
+    }
+
+    /// The second half.
+    pub fn submit_encoded(&self, commands: wgpu::CommandBuffer) -> Result<Option<wgpu::SubmissionIndex>> {
+        let index = self.vital(|| self.queue.submit([commands]))?;
         // A browser never gives an index.
         if index.is_none() && !cfg!(target_family = "wasm") {
             return Err(self.lose());
         }
         self.check().map(|()| index)
+    }
+
+    fn vital<T>(&self, call: impl FnOnce() -> T) -> Result<T> {
+        self.guarded(|| self.scoped(call))?.map_err(|error| self.fail(error))
     }
 
     /// Runs `make`, and returns its failure, which then leaves the device usable.

@@ -2,6 +2,7 @@
 
 mod adapter;
 mod batch;
+mod bundle;
 mod dispatch;
 #[cfg(feature = "wgpu31")]
 pub(crate) mod foreign;

@@ -40,6 +40,6 @@ impl WebGpuStream {
             pass.set_bind_group(0, &bindings, &[]);
             pass.dispatch_workgroups(1, 1, 1);
         })?;
-        self.read_buffer(&word, 0, 4, |product| product == 2_f32.powi(-48).to_le_bytes()).await
+        self.read_parts(&[(&word, 0, 4)], |product| product == 2_f32.powi(-48).to_le_bytes()).await
     }
 }

@@ -137,8 +137,21 @@ impl Queue {
             }
         };
         let slots = self.slots.insert(slots);
-        let staged = std::mem::take(&mut self.staged_bytes);
-        let index = gpu.submit(|encoder| batch.encode(gpu, slots, encoder, timestamps))?;
+        let commands = gpu.encode(|encoder| batch.encode(gpu, slots, encoder, timestamps))?;
+        self.send(commands)
+    }
+
+    /// Submits each by itself, after what has been recorded.
+    pub fn submit_encoded(&mut self, mut submissions: impl Iterator<Item = wgpu::CommandBuffer>) -> Result<()> {
+        if !self.open.dispatches.is_empty() {
+            self.flush()?;
+        }
+        submissions.try_for_each(|commands| self.send(commands))
+    }
+
+    fn send(&mut self, commands: wgpu::CommandBuffer) -> Result<()> {
+        let (gpu, staged) = (&*self.gpu, std::mem::take(&mut self.staged_bytes));
+        let index = gpu.submit_encoded(commands)?;
         self.in_flight.extend(index.map(|index| (index, staged)));
         while self.in_flight.len() > MOST_IN_FLIGHT
             || self.in_flight.iter().map(|(_, staged)| staged).sum::<u64>() > MOST_STAGED_BYTES

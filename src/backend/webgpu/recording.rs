@@ -131,7 +131,8 @@ impl<'a> Recording<'a> {
         })?;
         let (workgroups, work) =
             (piece.workgroups(pipeline.module.grid), piece.in_whole_tiles(pipeline.module.grid).work());
-        self.dispatches.push(Arc::new(Dispatch { pipeline, bindings, params, workgroups, work }));
+        let bytes = windows.iter().map(|window| window.bytes.end - window.bytes.start).sum();
+        self.dispatches.push(Arc::new(Dispatch { pipeline, bindings, params, workgroups, work, bytes }));
         for Window { chunk, .. } in windows {
             if self.chunks.iter().all(|known| known.id != chunk.id) {
                 self.chunks.push(chunk);

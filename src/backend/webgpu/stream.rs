@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use super::Deferred;
 use super::batch::Batch;
+use super::bundle::WebGpuBundle;
 use super::gpu::Gpu;
 use super::memory::{Allocation, Chunk};
 use super::queue::Queue;
 use crate::backend::wgsl::VECTOR_BYTES;
-use crate::backend::{Memory, Pending, PlaneView, Program, Recorder, Stream, Task, downcast};
+use crate::backend::{Bundle, KeptCall, Memory, Pending, PlaneView, Program, Recorder, Stream, Task, downcast};
 use crate::cache::lock;
 use crate::error::ensure;
 use crate::format::{Element, Shape};
@@ -128,6 +129,14 @@ impl Stream for WebGpuStream {
 
     fn read<'a>(&'a self, plane: &'a PlaneView) -> Pending<'a, Vec<u8>> {
         Box::pin(self.read_plane(plane))
+    }
+
+    fn read_together<'a>(&'a self, planes: &'a [&'a PlaneView]) -> Pending<'a, Vec<Vec<u8>>> {
+        Box::pin(self.read_planes(planes))
+    }
+
+    fn bundle(&self, calls: &[KeptCall]) -> Result<Option<Box<dyn Bundle>>> {
+        Ok(WebGpuBundle::new(self, calls)?.map(|bundle| Box::new(bundle) as _))
     }
 
     fn launch(&self, program: &dyn Program, task: &dyn Task) -> Result<()> {

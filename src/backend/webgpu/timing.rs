@@ -67,7 +67,7 @@ impl WebGpuStream {
         let resolved = self.gpu.buffer(16, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC)?;
         lock(&self.queue).submit(batch, Some(&timestamps))?;
         self.gpu.submit(|encoder| encoder.resolve_query_set(&timestamps, 0..2, &resolved, 0))?;
-        let [start, end]: [u64; 2] = self.read_buffer(&resolved, 0, 16, bytemuck::pod_read_unaligned).await?;
+        let [start, end]: [u64; 2] = self.read_parts(&[(&resolved, 0, 16)], bytemuck::pod_read_unaligned).await?;
         let nanoseconds = end.saturating_sub(start) as f64 * f64::from(self.gpu.queue.get_timestamp_period());
         Ok(Duration::from_nanos(nanoseconds as u64))
     }

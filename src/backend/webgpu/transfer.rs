@@ -1,5 +1,7 @@
 //! Between the host and the device. Buffers are copied in whole words, and a shader does what that can't.
 
+use std::ops::Range;
+
 use wgpu::BufferUsages;
 
 use super::memory::Allocation;
@@ -15,6 +17,16 @@ const WORD: u64 = wgpu::COPY_BUFFER_ALIGNMENT;
 
 /// The most that is staged at once, so that a transfer needs little memory beside its two ends.
 const STAGING_BYTES: u64 = 16 << 20;
+
+/// Planes that are no larger come back together, through a buffer that is kept.
+const SMALL_READ_BYTES: u64 = 16 << 10;
+
+/// A buffer, and the offset and the length of some bytes in it.
+type Part<'a> = (&'a wgpu::Buffer, u64, u64);
+
+fn whole_words(plane: &PlaneView) -> Range<u64> {
+    plane.offset / WORD * WORD..plane.span().end.next_multiple_of(WORD)
+}
 
 fn is_compact(plane: &PlaneView) -> bool {
     plane.span().end - plane.offset == plane.compact_bytes()
@@ -85,9 +97,8 @@ impl WebGpuStream {
             self.flush()?;
             plane = twin;
         }
-        let (span, rows, row_bytes) = (plane.span(), plane.shape.rows as u64, plane.row_bytes());
-        let words = span.start / WORD * WORD..span.end.next_multiple_of(WORD);
-        for (chunk, offset, part) in Allocation::of(&plane)?.parts(words, STAGING_BYTES) {
+        let (rows, row_bytes) = (plane.shape.rows as u64, plane.row_bytes());
+        for (chunk, offset, part) in Allocation::of(&plane)?.parts(whole_words(&plane), STAGING_BYTES) {
             let take_rows = |staged: &[u8]| {
                 while (bytes.len() as u64) < size {
                     let (row, done) = (bytes.len() as u64 / row_bytes, bytes.len() as u64 % row_bytes);
@@ -99,27 +110,64 @@ impl WebGpuStream {
                     bytes.extend_from_slice(&staged[(start - part.start) as usize..(end - part.start) as usize]);
                 }
             };
-            self.read_buffer(&chunk.raw, offset, part.end - part.start, take_rows).await?;
+            self.read_parts(&[(&chunk.raw, offset, part.end - part.start)], take_rows).await?;
         }
         Ok(bytes)
     }
 
-    /// Waits for submitted work, and shows `size` bytes of `buffer` to `look`.
-    pub async fn read_buffer<T>(
-        &self,
-        buffer: &wgpu::Buffer,
-        offset: u64,
-        size: u64,
-        look: impl FnOnce(&[u8]) -> T,
-    ) -> Result<T> {
-        let staging = self.gpu.buffer(size, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
-        self.gpu.submit(|encoder| encoder.copy_buffer_to_buffer(buffer, offset, &staging, 0, size))?;
+    pub async fn read_planes(&self, planes: &[&PlaneView]) -> Result<Vec<Vec<u8>>> {
+        let (mut parts, mut all, mut can_copy) = (Vec::new(), Vec::new(), true);
+        for plane in planes {
+            let memory = Allocation::of(plane)?;
+            can_copy &= memory.allows(BufferUsages::COPY_SRC);
+            let own = memory.parts(whole_words(plane), u64::MAX);
+            parts.extend(own.map(|(chunk, offset, part)| (&chunk.raw, offset, part.end - part.start)));
+        }
+        if !can_copy || parts.iter().map(|(.., size)| size).sum::<u64>() > SMALL_READ_BYTES {
+            for plane in planes {
+                all.push(self.read_plane(plane).await?);
+            }
+            return Ok(all);
+        }
+        self.flush_before_waiting()?;
+        let take_rows = |mut staged: &[u8]| {
+            for plane in planes {
+                let (words, rows, length) = (whole_words(plane), plane.shape.rows, plane.row_bytes() as usize);
+                let start = |row: usize| (plane.row_offset(row / rows, row % rows) - words.start) as usize;
+                all.push(
+                    (0..plane.shape.batch * rows).flat_map(|row| &staged[start(row)..][..length]).copied().collect(),
+                );
+                staged = &staged[(words.end - words.start) as usize..];
+            }
+        };
+        self.read_parts(&parts, take_rows).await?;
+        Ok(all)
+    }
+
+    /// Waits for submitted work, and shows `parts` to `look`, one after another.
+    pub async fn read_parts<T>(&self, parts: &[Part<'_>], look: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        let (gpu, size) = (&*self.gpu, parts.iter().map(|(.., size)| size).sum::<u64>());
+        let spare = lock(&gpu.spare_staging).take_if(|_| size <= SMALL_READ_BYTES);
+        let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
+        let staging = spare.map_or_else(|| gpu.buffer(size.max(SMALL_READ_BYTES), usage), Ok)?;
+        gpu.submit(|encoder| {
+            let mut start = 0;
+            for &(buffer, offset, size) in parts {
+                encoder.copy_buffer_to_buffer(buffer, offset, &staging, start, size);
+                start += size;
+            }
+        })?;
         let failed =
-            |cause: &dyn std::fmt::Display| self.gpu.fail(error!(DeviceLost, "reading from the GPU failed: {cause}"));
-        let mapped = self.gpu.completion(|done| staging.map_async(wgpu::MapMode::Read, .., done)).await?;
+            |cause: &dyn std::fmt::Display| gpu.fail(error!(DeviceLost, "reading from the GPU failed: {cause}"));
+        let mapped = gpu.completion(|done| staging.map_async(wgpu::MapMode::Read, ..size, done)).await?;
         mapped.map_err(|cause| failed(&cause))?;
-        let seen = look(&staging.get_mapped_range(..).map_err(|cause| failed(&cause))?);
-        staging.destroy();
+        let seen = look(&staging.get_mapped_range(..size).map_err(|cause| failed(&cause))?);
+        if size <= SMALL_READ_BYTES {
+            staging.unmap();
+            *lock(&gpu.spare_staging) = Some(staging);
+        } else {
+            staging.destroy();
+        }
         Ok(seen)
     }
 }
