@@ -1,7 +1,9 @@
 //! The keys and values of one sequence, for one layer.
 
+use crate::backend::{PlaneView, View};
 use crate::error::ensure;
-use crate::{Device, Format, Result, Tensor};
+use crate::format::PlaneLayout;
+use crate::{Device, Format, Result, Shape, Tensor};
 
 /// Kernels load this many values of a head at once.
 const HEAD_UNIT: usize = 8;
@@ -22,7 +24,17 @@ impl Device {
     /// A cache of zeros in f16, bf16 or `int8-row`. A head has a multiple of 8 values, up to 256.
     pub fn kv_cache(&self, format: Format, kv_heads: usize, capacity: usize, head_dim: usize) -> Result<KvCache> {
         check_cache(format, kv_heads, capacity, head_dim)?;
-        let zeros = || self.zeros(format, [kv_heads, capacity, head_dim]);
+        self.check_not_recording("make a cache")?;
+        let shape = Shape::from([kv_heads, capacity, head_dim]).checked()?;
+        // A head is one row of its memory, so that WebGPU never cuts it between two buffers.
+        let plane = |layout: PlaneLayout| {
+            let (element, shape) = (layout.element, layout.shape(shape));
+            let row_stride = element.bytes(shape.cols as u64).next_multiple_of(layout.row_alignment());
+            let batch_stride = (capacity as u64 * row_stride).next_multiple_of(16);
+            let memory = self.stream().allocate(kv_heads as u64, batch_stride)?;
+            Ok(PlaneView { memory, element, shape, offset: 0, row_stride, batch_stride })
+        };
+        let zeros = || View::from_planes(format, shape, plane).map(|view| Tensor { device: self.clone(), view });
         Ok(KvCache { keys: zeros()?, values: zeros()? })
     }
 }

@@ -11,7 +11,7 @@ fn translate_passes(adapter: &Adapter, capabilities: Capabilities) {
     for (i, (head_dim, group, cache)) in heads.into_iter().enumerate() {
         let [queries, output] = [0, 1].map(|turn| [F32, F16, Bf16][(i + turn) % 3]);
         let (sinks, is_aligned) = ((i >= 2).then_some(output), i % 2 == 0);
-        let kernel = AttentionKernel { queries, cache, output, sinks, head_dim, group, is_aligned };
+        let kernel = AttentionKernel { queries, cache, output, sinks, head_dim, group, is_aligned, tiling: None };
         let [for_token, for_prompt] = [1, 512].map(|tokens| Tiling::choose(&kernel, adapter, tokens));
         let passes = [
             (for_token, Pass::Partial),
