@@ -10,6 +10,7 @@ mod cast;
 mod codes;
 mod cpu;
 mod data;
+mod decoding;
 mod experts;
 mod faults;
 mod huge;
@@ -189,6 +190,7 @@ fn all_cases(hardware: &Hardware, pins: Pins, seed: u64) -> Vec<Case> {
         cast::add,
         norms::add,
         attention::add,
+        decoding::add,
         products::add,
         plans::add,
         cpu::add,
