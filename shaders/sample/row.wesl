@@ -46,15 +46,15 @@ fn key_at(row: u32, id: u32) -> u32 {
     return select(0u, select(order_key(bits), NAN_KEY, is_nan(bits)), id < vocabulary);
 }
 
-fn work_index(row: u32, word: u32) -> u32 { return work::index_at(vec3(0u, row, word)); }
+fn work_place(row: u32, word: u32) -> u32 { return work::index_at(vec3(0u, row, word)); }
 
 fn load_work(row: u32, word: u32) -> vec2<u32> {
-    return vec2(atomicLoad(&work::units[work_index(row, word)]), atomicLoad(&work::units[work_index(row, word + 1u)]));
+    return vec2(atomicLoad(&work::units[work_place(row, word)]), atomicLoad(&work::units[work_place(row, word + 1u)]));
 }
 
 fn store_work(row: u32, word: u32, pair: vec2<u32>) {
-    atomicStore(&work::units[work_index(row, word)], pair.x);
-    atomicStore(&work::units[work_index(row, word + 1u)], pair.y);
+    atomicStore(&work::units[work_place(row, word)], pair.x);
+    atomicStore(&work::units[work_place(row, word + 1u)], pair.y);
 }
 
 fn nominee_word(list: u32, span: u32) -> u32 { return STEPS * STEP_WORDS + 2u * (list * span_count() + span); }

@@ -3,7 +3,7 @@
 import package::lib::launch::Workgroup;
 import package::lib::plane as work;
 import package::sample::row::{
-    PEAKS, RUN, THREADS, best_of_spans, id_of, key_at, locate_span, log_odds, store_work, work_index,
+    PEAKS, RUN, THREADS, best_of_spans, id_of, key_at, locate_span, log_odds, store_work, work_place,
 };
 import package::sample::search::{DIGITS, bin_word, counts, search_so_far, search_step, wide_from};
 
@@ -38,7 +38,7 @@ fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32) {
     workgroupBarrier();
     let amount = vec2(atomicLoad(&next_bins[2u * thread]), atomicLoad(&next_bins[2u * thread + 1u]));
     if all(amount == vec2(0u)) { return; }
-    let word = work_index(span.row, bin_word(search_step, thread));
+    let word = work_place(span.row, bin_word(search_step, thread));
     let high = with_carry(amount, atomicAdd(&work::units[word], amount.x));
     if high != 0u { atomicAdd(&work::units[word + 1u], high); }
 }
