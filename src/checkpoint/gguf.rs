@@ -1,6 +1,7 @@
 //! The header of a GGUF file, versions 2 and 3.
 
 mod blocks;
+mod carried;
 mod lattices;
 mod metadata;
 mod planes;
@@ -12,6 +13,7 @@ use super::header::{Header, LONGEST_HEADER, Located, Parsed};
 use super::stored::Storage;
 use crate::error::error;
 use crate::{Element, Error, Result};
+pub(super) use carried::CARRYING_KEY;
 pub use metadata::{GgufArray, GgufValue};
 pub(super) use metadata::{GgufMetadata, TRUE_SHAPE_PREFIX};
 pub(super) use planes::Output;
@@ -124,7 +126,7 @@ impl<'a> Cursor<'a> {
             *range = range.start.saturating_add(data_start)..range.end.saturating_add(data_start);
         }
         measure_unknown_types(&mut tensors, self.file_size);
-        let mut header = Header::new(tensors, None, self.file_size)?;
+        let mut header = Header::new(tensors, None, data_start..self.file_size, alignment)?;
         header.gguf = metadata;
         Ok(header)
     }

@@ -112,10 +112,15 @@ impl Header {
         }
     }
 
-    /// Checks that the tensors lie within the file and apart.
-    pub(super) fn new(mut tensors: Vec<Located>, manifest: Option<Manifest>, file_size: u64) -> Result<Self> {
+    /// Checks that the tensors lie within the file, and fill its `data`.
+    pub(super) fn new(
+        mut tensors: Vec<Located>,
+        manifest: Option<Manifest>,
+        data: Range<u64>,
+        alignment: u64,
+    ) -> Result<Self> {
         tensors.sort_by_key(|tensor| (tensor.range.start, tensor.range.end));
-        let mut end = 0;
+        let (mut end, file_size) = (0, data.end);
         for Located { name, range, .. } in &tensors {
             ensure!(
                 range.end <= file_size,
@@ -130,6 +135,7 @@ impl Header {
         if let Some(twin) = tensors.iter().find(|tensor| !names.insert(&tensor.name)) {
             return Err(error!(InvalidFile, "there are two tensors named {:?}", twin.name));
         }
+        check_leaves_no_gap(&tensors, data, alignment)?;
         Ok(Self { tensors, manifest, metadata: BTreeMap::new(), gguf: GgufMetadata::default() })
     }
 
@@ -191,6 +197,27 @@ impl Header {
     }
 }
 
+/// Neither format has a checksum, so only a gap shows that an offset, a type, a shape or the header's length is damaged.
+fn check_leaves_no_gap(sorted: &[Located], data: Range<u64>, alignment: u64) -> Result<()> {
+    let (mut before, mut next) = ("the header", data.start);
+    for Located { name, range, .. } in sorted.iter().filter(|tensor| !tensor.range.is_empty()) {
+        ensure!(
+            range.start == next,
+            InvalidFile,
+            "{name} starts at byte {}, but should follow {before} at byte {next}: the header is damaged",
+            range.start
+        );
+        (before, next) = (name, range.end.checked_next_multiple_of(alignment).unwrap_or(u64::MAX));
+    }
+    ensure!(
+        data.end <= next,
+        InvalidFile,
+        "{} bytes after {before} belong to no tensor: the header is damaged, or they were appended",
+        data.end - next
+    );
+    Ok(())
+}
+
 /// A tensor in a safetensors header. The crate's own parser can't name the tensor that is at fault.
 #[derive(serde::Serialize, serde::Deserialize)]
 pub(super) struct Record {
@@ -240,6 +267,7 @@ fn parse_safetensors(json: &[u8], file_size: u64) -> Result<Header> {
     let mut metadata = metadata.unwrap_or_default();
     let manifest = Manifest::parse(&metadata)?;
     metadata.retain(|key, _| !key.starts_with(KEY_PREFIX));
+    let gguf = metadata.remove(gguf::CARRYING_KEY).map(|text| GgufMetadata::from_carried(&text)).transpose()?;
     let data_start = 8 + json.len() as u64;
     let locate = |(name, Record { dtype, shape, data_offsets: [start, end] }): (String, Record)| {
         let storage = Storage::named(&dtype).map_err(|error| error.context(&name))?;
@@ -260,5 +288,5 @@ fn parse_safetensors(json: &[u8], file_size: u64) -> Result<Header> {
     if let Some(manifest) = &manifest {
         manifest.check_listed(&tensors)?;
     }
-    Ok(Header { metadata, ..Header::new(tensors, manifest, file_size)? })
+    Ok(Header { metadata, gguf: gguf.unwrap_or_default(), ..Header::new(tensors, manifest, data_start..file_size, 1)? })
 }

@@ -1,5 +1,7 @@
 //! What a tensor of a checkpoint is, without its data.
 
+use safetensors::Dtype;
+
 use super::stored::Storage;
 use crate::error::error;
 use crate::format::swizzle::Swizzle;
@@ -11,6 +13,8 @@ pub(super) enum Contents {
     Matrix { format: Format, shape: Shape, permuted: bool },
     /// A type that no format describes, and its size.
     Other(Storage, u64),
+    /// A GGUF tensor whose values we can't tell, and its size. Our files carry its bytes.
+    Undecoded(Storage, u64),
 }
 
 /// A tensor's name, shape and format.
@@ -62,7 +66,16 @@ impl TensorInfo {
 
     /// A stored tensor that is not to be taken for values.
     pub(super) fn without_format(name: &str, storage: Storage, dims: &[usize]) -> Result<Self> {
+        if matches!(storage, Storage::Unknown { .. }) {
+            return Self::undecoded(name, storage, dims);
+        }
         let contents = Contents::Other(storage, storage.bytes(dims)?);
+        Ok(Self { name: name.into(), dims: dims.into(), contents, swizzle: None })
+    }
+
+    /// A GGUF tensor of an unknown type, or with a `NAME.scale` that we can't apply.
+    pub(super) fn undecoded(name: &str, storage: Storage, dims: &[usize]) -> Result<Self> {
+        let contents = Contents::Undecoded(storage, storage.bytes(dims)?);
         Ok(Self { name: name.into(), dims: dims.into(), contents, swizzle: None })
     }
 
@@ -114,13 +127,19 @@ impl TensorInfo {
     pub fn type_name(&self) -> String {
         match self.contents {
             Contents::Matrix { format, .. } => format.to_string(),
-            Contents::Other(storage, _) => storage.to_string(),
+            Contents::Other(storage, _) | Contents::Undecoded(storage, _) => storage.to_string(),
         }
     }
 
     /// Whether it is an act-order weight: its columns are stored in another order, which a [`Plane::Perm`] gives.
     pub fn is_act_order(&self) -> bool {
         matches!(self.contents, Contents::Matrix { permuted: true, .. })
+    }
+
+    /// Whether it is a GGUF tensor whose type, or whose `NAME.scale`, tilemul can't decode. Reading it is an error, but
+    /// [`CheckpointWriter::copy`](crate::CheckpointWriter::copy) keeps its bytes.
+    pub fn is_undecoded(&self) -> bool {
+        matches!(self.contents, Contents::Undecoded(..))
     }
 
     /// The number of values.
@@ -134,14 +153,14 @@ impl TensorInfo {
             Contents::Matrix { format, shape, permuted } => {
                 format.planes_with(permuted).map(|plane| format.plane_bytes(plane, shape)).sum()
             }
-            Contents::Other(_, bytes) => bytes,
+            Contents::Other(_, bytes) | Contents::Undecoded(_, bytes) => bytes,
         }
     }
 
     pub(super) fn as_matrix(&self) -> Result<(Format, Shape)> {
         match self.contents {
             Contents::Matrix { format, shape, .. } => Ok((format, shape)),
-            Contents::Other(storage, _) => {
+            Contents::Other(storage, _) | Contents::Undecoded(storage, _) => {
                 self.check_decodable()?;
                 Err(error!(Unsupported, "{} is {storage} {:?}, which no format describes", self.name, self.dims))
             }
@@ -158,8 +177,15 @@ impl TensorInfo {
 
     pub(super) fn check_decodable(&self) -> Result<()> {
         match self.contents {
-            Contents::Other(Storage::Unknown { number, .. }, _) => {
+            Contents::Undecoded(Storage::Unknown { number, .. }, _) => {
                 Err(error!(Unsupported, "{} has the unknown GGUF type {number}, which is not supported", self.name))
+            }
+            Contents::Undecoded(storage, _) => {
+                let (name, module) = (&self.name, self.name.trim_end_matches(".weight"));
+                Err(error!(
+                    Unsupported,
+                    "{name} is {storage} times {module}.scale, but only floats that multiply NVFP4 are supported"
+                ))
             }
             Contents::Other(Storage::Blocks(block), _) => {
                 Err(error!(Unsupported, "{} is {block} in a scheme that is not supported", self.name))
@@ -174,6 +200,10 @@ impl TensorInfo {
             Contents::Matrix { format, shape, permuted } => (format, shape, permuted),
             Contents::Other(storage, _) => {
                 return vec![FilePlane { plane: Plane::Codes, storage, dims: self.dims.clone() }];
+            }
+            Contents::Undecoded(_, bytes) => {
+                let storage = Storage::Scalars(Dtype::U8);
+                return vec![FilePlane { plane: Plane::Codes, storage, dims: vec![bytes as usize] }];
             }
         };
         let stack = &self.dims[..self.dims.len().saturating_sub(2)];

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::header::Located;
 use super::import::Entry;
-use super::info::{FilePlane, TensorInfo};
-use super::stored::StoredTensor;
+use super::info::{Contents, FilePlane, TensorInfo};
+use super::stored::{Storage, StoredTensor};
 use crate::error::{ensure, error};
 use crate::{Format, Plane, Result};
 
@@ -25,6 +25,9 @@ struct Description {
     /// The name of the stored tensor that holds each plane.
     planes: BTreeMap<String, String>,
     scale_order: String,
+    /// The size of a GGUF tensor that is carried as it was. Its format is then its type's name, or else number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    undecoded_bytes: Option<u64>,
 }
 
 /// Describes each tensor that has a format.
@@ -36,10 +39,17 @@ pub(super) struct Manifest {
 }
 
 /// Whether codes are not values, yet have their shape. A loader that knows no scales would take them for the weight,
-/// so a leading axis of 1 makes its check of the shape fail.
+/// so what has the weight's name gets another shape: in version 2 the codes, by a leading axis of 1, and in version 1,
+/// which fixes their shape, the scales.
 fn needs_guard(info: &TensorInfo) -> bool {
     let is_coded = info.format().is_some_and(|format| format.block().is_some() || format.element().bits() < 8);
     is_coded && info.file_planes()[0].dims == info.dims
+}
+
+/// Whether the scales can take the weight's name, and so guard it.
+#[cfg(not(target_family = "wasm"))]
+fn has_scales_as_guard(info: &TensorInfo) -> bool {
+    needs_guard(info) && info.file_planes().get(1).is_some_and(|scales| scales.dims != info.dims)
 }
 
 fn file_planes(info: &TensorInfo, is_guarded: bool) -> Vec<FilePlane> {
@@ -114,9 +124,16 @@ impl Manifest {
     /// A manifest that awaits `tensors`, of the lowest version that serves.
     #[cfg(not(target_family = "wasm"))]
     pub fn for_tensors(tensors: &[TensorInfo], are_weights: bool) -> Self {
-        let is_new = |info: &TensorInfo| info.format().is_some_and(|format| !format.is_in_version_1());
-        let is_version_2 = tensors.iter().any(|info| is_new(info) || (are_weights && needs_guard(info)));
-        Self { is_version_2, ..Self::default() }
+        let is_new =
+            |info: &TensorInfo| info.is_undecoded() || info.format().is_some_and(|format| !format.is_in_version_1());
+        let lacks_guard = are_weights && tensors.iter().any(needs_guard) && !tensors.iter().any(has_scales_as_guard);
+        Self { is_version_2: lacks_guard || tensors.iter().any(is_new), ..Self::default() }
+    }
+
+    /// The plane that is stored under the tensor's own name.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn namesake(&self, info: &TensorInfo, is_weight: bool) -> Plane {
+        if is_weight && !self.is_version_2 && has_scales_as_guard(info) { Plane::Scale } else { Plane::Codes }
     }
 
     /// The planes of `info` as this file holds them, codes first.
@@ -128,12 +145,16 @@ impl Manifest {
     /// `holders` name the tensors that store `info`'s planes.
     #[cfg(not(target_family = "wasm"))]
     pub fn add(&mut self, info: &TensorInfo, holders: &[(Plane, String)]) {
-        if let Some(format) = info.format().filter(|format| !Format::INDICES.contains(format)) {
-            let planes = holders.iter().map(|(plane, holder)| (plane.name().into(), holder.clone())).collect();
-            let scale_order = if info.swizzle.is_some() { SWIZZLED } else { ROW_MAJOR }.into();
-            let (format, shape) = (format.to_string(), info.dims.clone());
-            self.tensors.insert(info.name.clone(), Description { format, shape, planes, scale_order });
-        }
+        let (format, undecoded_bytes) = match info.contents {
+            Contents::Matrix { format, .. } if !Format::INDICES.contains(&format) => (format.to_string(), None),
+            Contents::Undecoded(Storage::Unknown { number, .. }, bytes) => (number.to_string(), Some(bytes)),
+            Contents::Undecoded(storage, bytes) => (storage.to_string(), Some(bytes)),
+            _ => return,
+        };
+        let planes = holders.iter().map(|(plane, holder)| (plane.name().into(), holder.clone())).collect();
+        let (shape, scale_order) =
+            (info.dims.clone(), if info.swizzle.is_some() { SWIZZLED } else { ROW_MAJOR }.into());
+        self.tensors.insert(info.name.clone(), Description { format, shape, planes, scale_order, undecoded_bytes });
     }
 
     #[cfg(not(target_family = "wasm"))]
@@ -146,6 +167,12 @@ impl Manifest {
 
 impl Description {
     fn info(&self, name: &str) -> Result<TensorInfo> {
+        if let Some(bytes) = self.undecoded_bytes {
+            let unknown = self.format.parse().map(|number| Storage::Unknown { number, bytes });
+            let storage = unknown.or_else(|_| Storage::named(&self.format))?;
+            let plain = TensorInfo::new(name, Format::F32, &self.shape)?;
+            return Ok(TensorInfo { contents: Contents::Undecoded(storage, bytes), ..plain });
+        }
         let permuted = self.planes.contains_key(Plane::Perm.name());
         let format: Format = self.format.parse()?;
         let info = TensorInfo::new(name, format, &self.shape)?.permuted_if(permuted && format.scaling.is_some());
@@ -174,6 +201,11 @@ impl Description {
             tensor.expect(storage, &dims)?;
             Ok((plane, (*tensor).clone()))
         };
-        Entry::of_planes(info, needed.into_iter().map(find).collect::<Result<_>>()?)
+        let mut planes = needed.into_iter().map(find).collect::<Result<Vec<_>>>()?;
+        if info.is_undecoded() {
+            Ok(Entry::undecoded(info, planes.remove(0).1))
+        } else {
+            Entry::of_planes(info, planes)
+        }
     }
 }

@@ -191,7 +191,7 @@ impl<'a> Checkpoint<'a> {
         self.metadata.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
-    /// The keys and values of the GGUF files' metadata, in order of key.
+    /// The keys and values of the GGUF files' metadata, in order of key. A file converted from GGUF has them too.
     pub fn gguf_metadata(&self) -> impl Iterator<Item = (&str, GgufValue<'_>)> {
         self.gguf.iter()
     }

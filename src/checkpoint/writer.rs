@@ -59,8 +59,8 @@ impl CheckpointWriter {
 
     /// [`Self::create`] for tensors that are no model's weights, such as a cast's results.
     ///
-    /// Their scales may be NaN or infinite, and 8-bit codes have the shape of their values. A weight's codes get a
-    /// leading axis of 1, so that a loader which knows no scales fails, and doesn't take them for the values.
+    /// Their scales may be NaN or infinite, and in a format of version 1 the codes have the name and the shape of their
+    /// values. A weight's never have both, so that a loader which knows no scales fails, and doesn't take them for values.
     pub fn create_for_activations(
         path: impl AsRef<Path>,
         tensors: impl IntoIterator<Item = TensorInfo>,
@@ -90,7 +90,9 @@ impl CheckpointWriter {
         Self::check_name(path)?;
         let mut pending = HashMap::new();
         for info in &tensors {
-            info.check_decodable()?;
+            if !info.is_undecoded() {
+                info.check_decodable()?;
+            }
             let is_free = pending.insert(info.name.clone(), (info.clone(), HashMap::new())).is_none();
             ensure!(is_free && info.name != METADATA_KEY, InvalidInput, "the name {:?} is taken", info.name);
         }
@@ -142,8 +144,12 @@ impl CheckpointWriter {
 
     /// Writes the tensor of the same name in `source` as it is, whatever its type.
     pub fn copy(&mut self, name: &str, source: &Checkpoint) -> Result<()> {
-        let planes = source.planes(name)?;
-        self.write_planes(name, source.info(name)?.contents, planes.iter().map(|(plane, bytes)| (*plane, &**bytes)))
+        let entry = &source.entries[source.index_of(name)?];
+        let planes = match entry.as_stored().filter(|_| entry.info.is_undecoded()) {
+            Some(stored) => vec![(Plane::Codes, stored.bytes()?.into())],
+            None => source.planes(name)?,
+        };
+        self.write_planes(name, entry.info.contents, planes.iter().map(|(plane, bytes)| (*plane, &**bytes)))
     }
 
     fn write_planes<'a>(
@@ -208,10 +214,10 @@ fn name_planes(tensors: &[TensorInfo], holds_weights: bool) -> (Manifest, Vec<(&
     let mut taken: HashSet<String> = tensors.iter().map(|info| info.name.clone()).collect();
     let (mut manifest, mut planes) = (Manifest::for_tensors(tensors, holds_weights), Vec::new());
     for info in tensors {
-        let mut holders = Vec::new();
+        let (mut holders, namesake) = (Vec::new(), manifest.namesake(info, holds_weights));
         for plane in manifest.planes_of(info) {
             let mut holder = info.name.clone();
-            if plane.plane != Plane::Codes {
+            if plane.plane != namesake {
                 holder = format!("{holder}.{}", plane.plane.name());
                 // A model may have a `w.scale` of its own beside `w`.
                 while !taken.insert(holder.clone()) {

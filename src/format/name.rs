@@ -31,7 +31,8 @@ const ALIASES: [(&str, &str); 19] = [
 ];
 
 /// These print in full, which is how files of format version 1 name them.
-const INPUT_ALIASES: [(&str, &str); 2] = [("q4_0", "int4-g32-f16"), ("q8_0", "int8-g32-f16")];
+const INPUT_ALIASES: [(&str, &str); 4] =
+    [("q4_0", "int4-g32-f16"), ("q8_0", "int8-g32-f16"), ("q8_1", "int8-g32-f16"), ("q8_k", "int8-g256")];
 
 fn default_scale(element: Element) -> Element {
     if element.is_integer() && element.bits() < 8 { Element::Bf16 } else { Element::F32 }

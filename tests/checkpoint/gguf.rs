@@ -1,9 +1,9 @@
 //! GGUF's metadata, its unknown types, and the companion tensors that say more than the blocks do.
 
 use tilemul::checkpoint::GgufValue;
-use tilemul::{Checkpoint, Result, f16};
+use tilemul::{Checkpoint, CheckpointWriter, Result, f16};
 
-use crate::support::{E2M1, assert_reads_as, assert_refused, import_alone, random_bytes};
+use crate::support::{E2M1, assert_reads_as, assert_refused, import_alone, random_bytes, serialize_with};
 
 const F32: u32 = 0;
 const Q8_0: u32 = 8;
@@ -131,6 +131,47 @@ fn a_tensor_of_an_unknown_type_costs_only_itself() -> Result<()> {
     assert_refused(import_alone(&file, "c")?.read_bytes("c"), &["c has the unknown GGUF type 4"]);
     assert_refused(Checkpoint::from_bytes(&file[..file.len() - 64], None), &["that c ends", "truncated"]);
     Ok(())
+}
+
+#[test]
+fn a_copy_keeps_what_cannot_be_decoded_and_the_models_metadata() -> Result<()> {
+    let (codes, unknown) = (random_bytes(36), random_bytes(32));
+    let tensors =
+        [("l.weight", NVFP4, &[1, 64][..], &codes[..]), ("l.scale", 137, &[1], &unknown), ("x", F32, &[1], &[0; 4])];
+    let metadata = [("general.file_type", value(4, &[2, 0, 0, 0])), ("tokenizer.ggml.scores", shape(&[3, 4]))];
+    let (file, folder) = (file(&metadata, &tensors), tempfile::tempdir().unwrap());
+    let (model, path) = (Checkpoint::from_bytes(&file, None)?, folder.path().join("copy"));
+    let (key, text) = model.carried_gguf_metadata().unwrap();
+    let mut writer = CheckpointWriter::create_with_metadata(&path, model.tensors().cloned(), [(key, &*text)])?;
+    model.tensors().try_for_each(|info| writer.copy(info.name(), &model))?;
+    writer.finish()?;
+
+    let (copy, bytes) = (Checkpoint::open(&path)?, std::fs::read(&path).unwrap());
+    assert!(copy.tensors().eq(model.tensors()) && copy.gguf_metadata().eq(model.gguf_metadata().skip(1)));
+    for model in [&model, &copy] {
+        assert_refused(model.read("l.weight"), &["l.weight", "l.scale"]);
+        assert_refused(model.read("l.scale"), &["l.scale has the unknown GGUF type 137"]);
+        assert_reads_as(model, "x", "f32", &[1], &[0.0])?;
+    }
+    let stored = safetensors::SafeTensors::deserialize(&bytes).unwrap();
+    assert_eq!(["l.weight", "l.scale"].map(|name| stored.tensor(name).unwrap().data()), [&codes[..], &unknown]);
+    assert_refused(Checkpoint::from_bytes(&serialize_with(&[], &[(key, &text[..8])]), None), &[key, "damaged"]);
+    Ok(())
+}
+
+#[test]
+fn a_gap_between_tensors_or_after_them_is_damage() {
+    let tensors = [("a", 137, &[8][..], &[0; 64][..]), ("b", F32, &[1], &[0; 4]), ("c", F32, &[1], &[0; 4])];
+    let changed = |at: usize, byte| {
+        let mut file = file(&[], &tensors);
+        file[at] = byte;
+        Checkpoint::from_bytes(&file, None).map(drop)
+    };
+    let (count, offset_of) = (8, |tensor: usize| 24 + 33 * tensor + 25);
+    assert_refused(changed(offset_of(0), 32), &["a starts at", "follow the header", "damaged"]);
+    assert_refused(changed(offset_of(1), 65), &["b starts at", "follow a"]);
+    assert_refused(changed(offset_of(2), 68), &["c starts at", "follow b"]);
+    assert_refused(changed(count, 2), &["after b belong to no tensor"]);
 }
 
 /// A random value of one of GGUF's 13 types: its bytes, and how [`plainly`] should spell it.

@@ -36,7 +36,7 @@ fn every_type_reads_to_the_bit_at_about_its_own_size() -> Result<()> {
             assert_refused(name.parse::<Format>(), &["unknown format"]);
         } else {
             assert!(info.bytes() as f64 <= 1.03 * range.len() as f64, "{name}");
-            assert!(["Q8_1", "Q8_K"].contains(&&*name) || info.format() == Some(name.parse()?), "{name}");
+            assert!(info.format() == Some(name.parse()?), "{name}");
         }
     }
     Ok(())
@@ -53,7 +53,7 @@ fn our_own_files_keep_every_type_in_the_lowest_version_that_serves() -> Result<(
         writer.finish()?;
         assert_eq!(Checkpoint::open(&path)?.read(name)?, tensor);
         let is_version_1 = String::from_utf8_lossy(&fs::read(&path).unwrap()).contains(r#""tilemul.version":"1""#);
-        assert_eq!(is_version_1, ["Q4_0", "MXFP4", "NVFP4"].contains(&name), "{name}");
+        assert_eq!(is_version_1, ["Q4_0", "Q8_0", "Q8_1", "Q8_K", "MXFP4", "NVFP4"].contains(&name), "{name}");
     }
     Ok(())
 }
@@ -71,23 +71,32 @@ fn a_cut_file_names_a_tensor_that_it_lacks() -> Result<()> {
     Ok(())
 }
 
+/// A name or a metadata value can change unseen, but no weight can.
 #[test]
-fn a_damaged_header_is_an_error_or_else_a_readable_file() {
+fn a_damaged_header_is_an_error_or_else_gives_the_same_values() -> Result<()> {
     let (sample, mut random) = (sample(), fastrand::Rng::with_seed(0));
-    let header_bytes = ranges(&sample).unwrap().iter().map(|(_, range)| range.start).min().unwrap();
+    let header_bytes = ranges(&sample)?.iter().map(|(_, range)| range.start).min().unwrap();
+    let whole = Checkpoint::from_bytes(&sample, None)?;
+    let tensors: Vec<_> = whole.tensors().map(|info| whole.read(info.name())).collect::<Result<_>>()?;
     let mut refused = 0;
-    for _ in 0..300 {
+    for at in 0..header_bytes {
         let mut file = sample.clone();
-        file[random.usize(..header_bytes)] ^= 1 << random.u32(..8);
+        file[at] ^= 1 << random.u32(..8);
         let Ok(model) = Checkpoint::from_bytes(&file, None) else {
             refused += 1;
             continue;
         };
+        assert_eq!(model.tensors().len(), tensors.len(), "byte {at}");
         for info in model.tensors() {
-            assert_eq!(model.read(info.name()).is_ok(), model.can_read(info.name()), "{info:?}");
+            let expected = whole.read(info.name()).ok();
+            match model.read(info.name()) {
+                Ok(read) => assert!(expected.map_or(tensors.contains(&read), |it| it == read), "byte {at}: {info:?}"),
+                Err(_) => assert!(!model.can_read(info.name()), "byte {at}: {info:?}"),
+            }
         }
     }
-    assert!((100..300).contains(&refused), "{refused}");
+    assert!((header_bytes / 2..header_bytes).contains(&refused), "{refused}");
+    Ok(())
 }
 
 /// Whatever its bytes, a block has the same values alone, in a stack, and in a slice of one.

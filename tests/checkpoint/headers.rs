@@ -10,7 +10,7 @@ use serde_json::Value;
 use tilemul::checkpoint::{Header, Parsed};
 use tilemul::{Checkpoint, Result};
 
-use crate::support::{data, samples};
+use crate::support::{Stored, assert_refused, data, samples, serialize};
 
 /// Each sample's weights and config, and one of our own files.
 static FILES: LazyLock<Vec<(Vec<u8>, Option<String>)>> = LazyLock::new(|| {
@@ -64,6 +64,15 @@ fn one_tensor_is_read_from_its_own_ranges() -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The JSON ends in spaces, so it still parses, and every tensor would start a byte early.
+#[test]
+fn a_safetensors_header_that_is_too_short_is_refused() {
+    let mut file = serialize(&[Stored::floats("w", &[2], &[1.0, 2.0])]);
+    assert_eq!(file[header_length(&file) - 1], b' ');
+    file[0] -= 1;
+    assert_refused(Checkpoint::from_bytes(&file, None), &["after w", "damaged"]);
 }
 
 fn extreme() -> impl Strategy<Value = u64> {

@@ -44,20 +44,23 @@ fn a_file_round_trips_exactly() -> Result<()> {
 }
 
 #[test]
-fn version_2_holds_the_same_tensors_with_no_codes_in_their_values_shape() -> Result<()> {
+fn in_either_version_only_values_have_a_weights_name_and_shape() -> Result<()> {
     let (model, folder) = (Checkpoint::open(data(FORMATS))?, tempfile::tempdir().unwrap());
-    let path = folder.path().join("copy");
-    let mut writer = CheckpointWriter::create(&path, model.tensors().cloned())?;
-    model.tensors().try_for_each(|info| writer.copy(info.name(), &model))?;
-    writer.finish()?;
-    let (copy, bytes) = (Checkpoint::open(&path)?, fs::read(&path).unwrap());
-    let stored = safetensors::SafeTensors::deserialize(&bytes).unwrap();
-    assert!(copy.tensors().eq(model.tensors()));
-    for info in model.tensors() {
-        let (name, format) = (info.name(), info.format().unwrap());
-        assert_eq!(copy.read(name)?, model.read(name)?);
-        let holds_values = format.block().is_none() && format.element().bits() >= 8;
-        assert_eq!(stored.tensor(name).unwrap().shape() == info.dims(), holds_values, "{name}");
+    let (path, newer) = (folder.path().join("copy"), Checkpoint::open(data("gguf-types/model.gguf"))?);
+    for (version, added) in [(1, None), (2, Some(newer.info("Q4_K")?))] {
+        let mut writer = CheckpointWriter::create(&path, model.tensors().chain(added).cloned())?;
+        model.tensors().try_for_each(|info| writer.copy(info.name(), &model))?;
+        added.iter().try_for_each(|info| writer.copy(info.name(), &newer))?;
+        writer.finish()?;
+        let (copy, bytes) = (Checkpoint::open(&path)?, fs::read(&path).unwrap());
+        assert!(String::from_utf8_lossy(&bytes).contains(&format!(r#""tilemul.version":"{version}""#)));
+        let stored = safetensors::SafeTensors::deserialize(&bytes).unwrap();
+        for info in model.tensors() {
+            let (name, format) = (info.name(), info.format().unwrap());
+            assert_eq!((copy.info(name)?, copy.read(name)?), (info, model.read(name)?));
+            let holds_values = format.block().is_none() && format.element().bits() >= 8;
+            assert_eq!(stored.tensor(name).unwrap().shape() == info.dims(), holds_values, "{name}");
+        }
     }
     Ok(())
 }

@@ -90,5 +90,13 @@ fn inspect_shows_metadata_and_marks_a_type_that_it_does_not_know() {
     let listing = sandbox.run("inspect model");
     let marked: Vec<_> = listing.lines().filter(|line| line.contains("unsupported")).collect();
     assert!(marked.len() == 1 && marked[0].starts_with(&name) && marked[0].contains("unknown type 137"), "{listing}");
-    sandbox.refuses("dequantize model -o out", &[&name, "137"]);
+    for command in
+        ["dequantize model", "quantize model --format int8-row", "quantize model/model.gguf --format q4_k --skip *"]
+    {
+        let summary = sandbox.run(&format!("{command} -o out.safetensors"));
+        assert!(summary.lines().any(|line| line.contains("can't decode") && line.contains(&name)), "{summary}");
+        assert_eq!(sandbox.run("inspect out.safetensors").matches("unknown type 137, unsupported").count(), 1);
+        assert!(sandbox.run("inspect out.safetensors --metadata").contains(architecture));
+        sandbox.refuses(&format!("cast out.safetensors:{name} -o x"), &[&name, "137"]);
+    }
 }

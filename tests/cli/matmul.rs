@@ -55,6 +55,7 @@ fn with_experts() -> Sandbox {
         ("x", floats(&[2, 1], &[1.0, 2.0])),
         ("rows", floats(&[2, 2, 1], &[1.0, 2.0, 3.0, 4.0])),
         ("w", floats(&[3, 1, 1], &[10.0, 20.0, 30.0])),
+        ("deep", floats(&[2, 3, 1, 1], &[1.0; 6])),
         ("bias", floats(&[3, 1], &[1.0, 2.0, 3.0])),
         ("weights", floats(&[2, 2], &[1.0, 0.5, 2.0, 3.0])),
         ("i32", Array::new(Dtype::I32, &[2, 2], &[2i32, 0, 1, 1])),
@@ -92,6 +93,7 @@ fn bad_routing_and_indices_as_values_are_refused() {
     let sandbox = with_experts();
     for (line, cause) in [
         ("matmul in:x in:w --ids in:stray", "the expert id 3, but ids lie in 0..3"),
+        ("matmul in:x in:deep --ids in:i32", "B is [2, 3, 1, 1], but with --ids it has at most three axes"),
         ("matmul in:x in:w --ids in:flat", "must be [T, top]"),
         ("matmul in:x in:w --ids in:one-token", "both need a row for each token"),
         ("matmul in:x in:w --ids in:weights", "must be i32, u32 or i64, not f32"),

@@ -69,7 +69,7 @@ fn only_the_layers_matrices_are_quantized() {
         assert!(summary.contains(words), "{summary}");
     }
     let out = sandbox.load("out");
-    assert_eq!(out["layers.0.mlp.gate_proj.weight"].dtype, Dtype::I8);
+    assert_eq!(out["layers.0.mlp.gate_proj.weight.codes"].dtype, Dtype::I8);
     kept.iter().for_each(|(name, array)| assert_eq!(&out[*name], *array, "{name}"));
 
     assert!(sandbox.run("quantize out -o again --format int4-g32 --skip lm_*").contains("already quantized"));

@@ -14,7 +14,7 @@ from .._tensors import describe, empty_planes, stored_shape
 class QuantizedWeight(nn.Module):
     """Holds one copy of a weight, prepared for the device that it is on.
 
-    Its state is in stored order, and so loads on any device. As in tilemul's files, `NAME` holds the codes, with a
+    Its state is in stored order, and so loads on any device. `NAME` holds the codes, with a
     leading axis of 1 so that nothing takes them for values, and `NAME.scale` and the like the other planes.
     """
 

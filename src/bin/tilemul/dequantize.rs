@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use indicatif::DecimalBytes;
 use tilemul::{Checkpoint, CheckpointWriter, Device, Format, HostTensor, Plane, TensorInfo};
 
-use crate::model_folder::inherited_metadata;
+use crate::model_folder::converted;
 use crate::output::{printable, say, shown};
 use crate::{Global, Outcome, destination, model, progress};
 
@@ -51,6 +51,9 @@ fn is_host_only(info: &TensorInfo) -> bool {
 
 fn write(device: &Device, model: &Checkpoint, info: &TensorInfo, writer: &mut CheckpointWriter) -> Outcome {
     let name = info.name();
+    if info.is_undecoded() {
+        return Ok(writer.copy(name, model)?);
+    }
     let values = if is_host_only(info) {
         let Some(bytes) = convert_on_host(model, info)? else { return Ok(writer.copy(name, model)?) };
         HostTensor::new(Format::F32, info.shape()?, [(Plane::Codes, bytes)])?
@@ -66,24 +69,29 @@ pub fn run(args: Args, global: &Global) -> Outcome {
     destination::check_name(&args.output)?;
     let model = model::open(&args.input)?;
     destination::check_spares(&args.output, [&model])?;
-    let (mut results, mut kept) = (Vec::new(), Vec::new());
+    let (mut results, mut kept, mut undecoded) = (Vec::new(), Vec::new(), Vec::new());
     progress::for_each_tensor(&model, |info| {
-        if is_host_only(info) && convert_on_host(&model, info)?.is_none() {
-            kept.push(format!("{} ({})", printable(info.name()), info.type_name()));
+        if info.is_undecoded() || (is_host_only(info) && convert_on_host(&model, info)?.is_none()) {
+            let list = if info.is_undecoded() { &mut undecoded } else { &mut kept };
+            list.push(format!("{} ({})", printable(info.name()), info.type_name()));
             results.push(info.clone());
         } else {
             results.push(TensorInfo::new(info.name(), Format::F32, info.dims())?);
         }
         Ok(())
     })?;
-    let (count, size) = (results.len() - kept.len(), DecimalBytes(results.iter().map(TensorInfo::bytes).sum()));
+    let count = results.len() - kept.len() - undecoded.len();
+    let size = DecimalBytes(results.iter().map(TensorInfo::bytes).sum());
     let device = global.device()?;
-    let create = || CheckpointWriter::create_with_metadata(&args.output, results, inherited_metadata(&model));
+    let create = || converted(&model, &args.output, results, None);
     let mut writer = destination::file([&model], create)?;
     progress::for_each_tensor(&model, |info| write(&device, &model, info, &mut writer))?;
     writer.finish()?;
     if !kept.is_empty() {
         say!("kept, since F32 can't hold their values: {}", kept.join(", "))?;
+    }
+    if !undecoded.is_empty() {
+        say!("kept as bytes, since tilemul can't decode them: {}", undecoded.join(", "))?;
     }
     say!("wrote {size} to {}: {count} F32 tensor{}", shown(&args.output), if count == 1 { "" } else { "s" })
 }

@@ -57,7 +57,7 @@ enum Command {
     Dequantize(dequantize::Args),
     /// Multiply two tensors from files: c = A·Bᵀ
     Matmul(matmul::Args),
-    /// Activate a tensor and cast it to 8 bits, along either axis
+    /// Activate a tensor and cast it to any format, along either axis
     Cast(cast::Args),
     /// Show the plan for a call, and why it was chosen
     Plan(plan::Args),

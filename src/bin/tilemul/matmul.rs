@@ -86,6 +86,12 @@ pub fn run(args: Args, global: &Global) -> Outcome {
     let models: Vec<_> = operands.map(|operand| &operand.model).collect();
     destination::check_name(&args.output)?;
     destination::check_spares(&args.output, models.clone())?;
+    // A tensor's leading axes would pass for one, of all their experts or tokens.
+    for (name, operand) in [("A", Some(&a)), ("B", Some(&b)), ("the bias", bias.as_ref())] {
+        if let Some(dims @ [_, _, _, _, ..]) = operand.filter(|_| ids.is_some()).map(|operand| operand.info.dims()) {
+            return Err(format!("{name} is {dims:?}, but with --ids it has at most three axes").into());
+        }
+    }
     let stack =
         ids.as_ref().map_or_else(|| stack_axes(&a.info, &b.info), |ids| route_axes(&ids.info, a.info.dims(), &args))?;
 

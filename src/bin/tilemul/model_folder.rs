@@ -19,9 +19,17 @@ const CONFIG: &str = "config.json";
 /// The part of the temporary folder that becomes the output.
 const STAGED: &str = "model";
 
-/// The metadata of `model` that is still true of a conversion.
-pub fn inherited_metadata<'a>(model: &'a Checkpoint) -> impl Iterator<Item = (&'a str, &'a str)> {
-    model.metadata().filter(|(key, _)| *key != FILES_KEY)
+/// Starts a file for a conversion of `model`, with `more` metadata beside that of `model` which is still true.
+pub fn converted(
+    model: &Checkpoint,
+    path: &Path,
+    tensors: Vec<TensorInfo>,
+    more: Option<(&str, &str)>,
+) -> tilemul::Result<CheckpointWriter> {
+    let gguf = model.carried_gguf_metadata();
+    let inherited = model.metadata().filter(|(key, _)| *key != FILES_KEY);
+    let metadata = inherited.chain(gguf.as_ref().map(|(key, text)| (*key, text.as_str()))).chain(more);
+    CheckpointWriter::create_with_metadata(path, tensors, metadata)
 }
 
 fn cannot(verb: &str, path: &Path) -> impl Fn(io::Error) -> String {
@@ -136,10 +144,8 @@ impl ModelFolder {
 
     pub fn weights(&self, tensors: Vec<TensorInfo>, model: &Checkpoint<'static>) -> Outcome<CheckpointWriter> {
         let list = serde_json::to_string(&self.names)?;
-        let metadata = inherited_metadata(model).chain([(FILES_KEY, list.as_str())]);
-        destination::file([model], || {
-            CheckpointWriter::create_with_metadata(self.staged().join(WEIGHTS_FILE), tensors, metadata)
-        })
+        let path = self.staged().join(WEIGHTS_FILE);
+        destination::file([model], || converted(model, &path, tensors, Some((FILES_KEY, &list))))
     }
 
     pub fn finish(self) -> Outcome {

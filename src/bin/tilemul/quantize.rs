@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use globset::Glob;
 use indicatif::DecimalBytes;
-use tilemul::{CheckpointWriter, TensorInfo};
+use tilemul::TensorInfo;
 
-use crate::model_folder::{self, ModelFolder, inherited_metadata};
+use crate::model_folder::{self, ModelFolder, converted};
 use crate::output::{say, shown};
 use crate::recipe::Recipe;
 use crate::{Global, Outcome, destination, model};
@@ -55,8 +55,7 @@ pub fn run(args: Args, global: &Global) -> Outcome {
         if !is_in_place {
             destination::check_spares(&args.output, [&model])?;
         }
-        let metadata = inherited_metadata(&model);
-        let create = || CheckpointWriter::create_with_metadata(&args.output, results.clone(), metadata);
+        let create = || converted(&model, &args.output, results.clone(), None);
         recipe.write(&device, destination::file([&model], create)?)?;
     } else {
         left_out = model_folder::left_out(&model)?;

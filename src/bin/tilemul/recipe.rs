@@ -51,6 +51,7 @@ impl<'a> Recipe<'a> {
 
     fn step(&self, info: &TensorInfo) -> Step {
         match self.roles.of(info) {
+            _ if info.is_undecoded() => Step::Keep("tilemul can't decode their bytes"),
             Role::Matrix if info.count() == 0 => Step::Keep("empty"),
             Role::Matrix if self.skip.iter().any(|glob| glob.is_match(info.name())) => Step::Keep("skipped"),
             Role::Matrix if down_columns(self.format, info).ok() == Some(self.format) => Step::Quantize,

@@ -107,7 +107,7 @@ fn width(kind: u32) -> Result<u64> {
 }
 
 impl<'a> Cursor<'a> {
-    fn over(bytes: &'a [u8]) -> Self {
+    pub(super) fn over(bytes: &'a [u8]) -> Self {
         Self { start: bytes, position: 0, file_size: bytes.len() as u64 }
     }
 

@@ -88,6 +88,11 @@ impl<'a> Entry<'a> {
         Ok(Self { info, source: Source::Planes(vec![(Plane::Codes, tensor)]) })
     }
 
+    /// The bytes of a tensor that [is undecoded](TensorInfo::is_undecoded).
+    pub fn undecoded(info: TensorInfo, bytes: StoredTensor<'a>) -> Self {
+        Self { info, source: Source::Planes(vec![(Plane::Codes, bytes)]) }
+    }
+
     /// Planes that are already laid out as ours.
     pub fn of_planes(info: TensorInfo, planes: Vec<(Plane, StoredTensor<'a>)>) -> Result<Self> {
         let (format, shape) = info.as_matrix()?;

@@ -62,14 +62,24 @@ pub(super) fn scaled_weights<'a>(pool: &mut Unclaimed<'a>, metadata: &GgufMetada
     };
     let pairs: Vec<_> = pool.values().filter_map(names).collect();
     let pairs = pairs.into_iter().filter_map(|(weight, scale)| Some((pool.remove(&weight)?, pool.remove(&scale)?)));
-    pairs.map(|(weight, factors)| with_factors(weight, &factors)).collect()
+    let mut entries = Vec::new();
+    for (weight, factors) in pairs {
+        if matches!(weight.storage, Storage::Blocks(block) if block.name == "NVFP4") && factors.float_type().is_some() {
+            entries.push(with_factors(weight, &factors)?);
+        } else {
+            let info = TensorInfo::undecoded(&weight.name, weight.storage, &weight.dims)?;
+            entries.extend([Entry::undecoded(info, weight), Entry::plain(factors)?]);
+        }
+    }
+    Ok(entries)
 }
 
 fn with_factors<'a>(weight: StoredTensor<'a>, factors: &StoredTensor) -> Result<Entry<'a>> {
-    let refusal = error!(Unsupported, "{factors:?} is not supported beside {weight:?}");
     let values = scaled::for_each_matrix(factors, scaled::stack_of(&weight)?, |value| value);
     let Entry { info, source } = Entry::plain(weight)?;
     if info.format() != Some(Format::NVFP4) {
+        let refusal =
+            error!(Unsupported, "{factors:?} is not supported beside {}, whose rows are not whole blocks", info.name);
         return Ok(Entry { info, source: Source::Refused(refusal) });
     }
     let values = values?.bytes()?.to_vec();

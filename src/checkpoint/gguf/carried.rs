@@ -1,0 +1,39 @@
+//! GGUF metadata in a safetensors file, so that a converted model keeps its settings and its tokenizer.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::{Cursor, GgufMetadata, Stop};
+use crate::error::error;
+use crate::{Checkpoint, Result};
+
+/// Its value is base64 of a count of keys, and then the keys and values, all as a GGUF header has them.
+pub(in crate::checkpoint) const CARRYING_KEY: &str = "tilemul_gguf.metadata";
+
+/// Keys that start so describe the GGUF file itself, and are not true of a conversion.
+const OF_THE_FILE: [&str; 6] =
+    ["general.alignment", "general.file_type", "general.quantization_version", "quantize.", "split.", "comfy.gguf."];
+
+impl GgufMetadata {
+    pub fn from_carried(text: &str) -> Result<Self> {
+        let damaged = || error!(InvalidFile, "the metadata entry {CARRYING_KEY:?} is damaged");
+        let bytes = STANDARD.decode(text).map_err(|_| damaged())?;
+        let mut cursor = Cursor::over(&bytes);
+        let metadata = cursor.count("metadata keys").and_then(|keys| cursor.metadata(keys));
+        metadata.map_err(|_: Stop| damaged())
+    }
+}
+
+impl Checkpoint<'_> {
+    /// A key and a value for the safetensors metadata of a conversion, which then has this [`Self::gguf_metadata`] too,
+    /// less the keys that describe a GGUF file's types and shards. None if that leaves nothing.
+    pub fn carried_gguf_metadata(&self) -> Option<(&'static str, String)> {
+        let is_of_model = |key: &str| !OF_THE_FILE.iter().any(|start| key.starts_with(start));
+        let kept: Vec<_> = self.gguf.0.iter().filter(|(key, _)| is_of_model(key)).collect();
+        let mut bytes = (kept.len() as u64).to_le_bytes().to_vec();
+        for (key, (kind, value)) in &kept {
+            bytes.extend([&(key.len() as u64).to_le_bytes()[..], key.as_bytes(), &kind.to_le_bytes(), value].concat());
+        }
+        (!kept.is_empty()).then(|| (CARRYING_KEY, STANDARD.encode(bytes)))
+    }
+}
