@@ -10,7 +10,7 @@ const TRIALS: std::ops::RangeInclusive<i8> = -5..=9;
 const FIFTH: f32 = 0.2;
 
 /// One thread fits a whole block.
-const MOST_VALUES: u64 = 256;
+pub(crate) const MOST_VALUES: u64 = 256;
 
 impl Format {
     /// Whether its scales are fitted. bitsandbytes' two books keep its rule, the largest magnitude.
@@ -19,6 +19,13 @@ impl Format {
         let is_coarse = element.whole_factor().is_some() || (element.is_integer() && element.bits() <= 3);
         let is_small = block.extent().map(u64::from).iter().product::<u64>() <= MOST_VALUES;
         scale.is_integer() || (is_coarse && is_small && scale.is_wide_float() && shift == Shift::None)
+    }
+
+    /// Whether the rule would put a block's largest magnitude at the first code past zero. Most values would then
+    /// vanish, or in `binary` grow to that size.
+    pub(crate) fn is_lost_without_fitting(self) -> bool {
+        let has_sign_in_scale = self.element.is_integer() && self.scale_type() != Some(Element::E8M0);
+        self.element.bits() <= 2 && self.shift() == Shift::None && !has_sign_in_scale && !self.is_fitted()
     }
 }
 

@@ -195,6 +195,11 @@ impl Format {
         self.scaling.map(|scaling| scaling.scale)
     }
 
+    /// Whether its scales are integers, under an f16 for each 256 values of a row.
+    pub fn has_super_blocks(self) -> bool {
+        self.super_block().is_some()
+    }
+
     /// Whether this is f32, f16 or bf16 with no scale.
     pub const fn is_plain_float(self) -> bool {
         self.scaling.is_none() && self.element.is_wide_float()

@@ -64,6 +64,23 @@ fn each_axis_reads_back_in_either_order_of_scales() {
 }
 
 #[test]
+fn super_blocks_down_the_columns_are_those_of_the_transpose() {
+    let (sandbox, x) = (Sandbox::new(), Array::random(&[2, 300, 3], 1));
+    let codes: Vec<u16> = bytemuck::pod_collect_to_vec(&x.bytes);
+    let turned: Vec<u16> = (0..1800).map(|at| codes[at / 900 * 900 + at % 300 * 3 + at / 300 % 3]).collect();
+    sandbox.save("in", &[("x", &x), ("turned", &Array::new(Dtype::BF16, &[2, 3, 300], &turned))]);
+    for format in ["q4_k", "iq4_xs"] {
+        sandbox.run(&format!("cast in:turned -o rows --format {format} --op relu"));
+        let expected = sandbox.load("rows");
+        for backend in backends() {
+            sandbox.run(&format!("cast in:x -o out --format {format} --op relu --axes both --backend {backend}"));
+            let out = sandbox.load("out");
+            assert!(out["col_transposed"] == expected["row"] && out["col_transposed.scale"] == expected["row.scale"]);
+        }
+    }
+}
+
+#[test]
 fn bad_input_names_its_cause() {
     let sandbox = Sandbox::new();
     let integers = Array::new(Dtype::I8, &[1, 2], &[1i8, 2]);
@@ -75,6 +92,10 @@ fn bad_input_names_its_cause() {
         ("in:even --grad in:even", &["takes no grad"]),
         ("in:i", &["not int8"]),
         ("in:even --format i32", &["i32", "not a format to quantize to"]),
+        ("in:even --format binary-row", &["would lose most values", "binary-g128"]),
+        ("in:even --format ternary-g512", &["at most 256"]),
+        ("in:even --format base3-tensor", &["at most 256"]),
+        ("in:even --format int2-g32-e8m0", &["f32, f16 or bf16 scales"]),
         ("in:even --format f16 --axes col", &["columnwise", "f16"]),
         ("in:even --format int8-row --swizzle", &["swizzling", "int8-row"]),
         ("in:even --op gelu --interleaved", &["gated"]),

@@ -29,7 +29,7 @@ pub struct Args {
     /// Any format, such as e4m3-g128, int8-row, nvfp4 or bf16
     #[arg(long, default_value = "mxfp8")]
     format: String,
-    /// Which way the blocks run: row, col or both
+    /// Which way the blocks run: row, col or both. With super-blocks, as in q4_k, `col` is written as `col_transposed`
     #[arg(long, default_value_t)]
     axes: Axes,
     /// What to compute before the cast
@@ -93,22 +93,29 @@ pub fn run(args: Args, global: &Global) -> Outcome {
         let info = TensorInfo::new(name, tensor.format(), &[outer, &[tensor.shape().cols()]].concat())?;
         if args.swizzle && matches!(name, "row" | "col") { info.with_swizzled_scales() } else { Ok(info) }
     };
+    // A file has super-blocks only along its rows.
+    let columns =
+        &[&lines[..lines.len().saturating_sub(1)], &[out.col().map_or(0, |col| col.shape().cols())]].concat()[..];
+    let col = match format.has_super_blocks() {
+        true => ("col_transposed", out.col().map(Tensor::transpose), columns),
+        false => ("col", out.col().cloned(), lines),
+    };
     let outputs = [
-        ("row", out.row(), lines),
-        ("col", out.col(), lines),
-        ("dbias", out.dbias(), one_line),
-        ("amax", out.amax(), one_line),
+        ("row", out.row().cloned(), lines),
+        col,
+        ("dbias", out.dbias().cloned(), one_line),
+        ("amax", out.amax().cloned(), one_line),
     ];
     let asked: Vec<_> =
         outputs.into_iter().filter_map(|(name, tensor, outer)| Some((name, tensor.ok()?, outer))).collect();
     let infos =
-        asked.iter().map(|&(name, tensor, outer)| describe(name, tensor, outer)).collect::<Result<Vec<_>, _>>()?;
+        asked.iter().map(|(name, tensor, outer)| describe(*name, tensor, outer)).collect::<Result<Vec<_>, _>>()?;
 
     let mut writer =
         destination::file(models, || CheckpointWriter::create_for_activations(&args.output, infos.clone()))?;
     let advice = if x.format() == Format::F16 { "give the input as bf16 or f32" } else { "use --format bf16" };
     for (name, tensor, _) in asked {
-        overflow::check(&device, (name, tensor), grad.iter().chain([&x]), advice)?;
+        overflow::check(&device, (name, &tensor), grad.iter().chain([&x]), advice)?;
         writer.write(name, &tensor.to_planes()?)?;
     }
     writer.finish()?;

@@ -88,8 +88,7 @@ fn down_columns(format: Format, rows: usize) -> Result<Format> {
         };
         Scaling { block, ..scaling }
     };
-    let turned = Format::new(format.element, format.scaling.map(turned));
-    turned.map_err(|error| error.context(format_args!("{format} can't run down columns")))
+    Format::new(format.element, format.scaling.map(turned))
 }
 
 /// The caller's tensors for the rowwise result, the columnwise one, dbias and amax.
@@ -143,6 +142,8 @@ impl CastOutput {
     }
 
     /// The result with blocks down its columns. Its transpose is an operand whose K is those columns' length.
+    ///
+    /// Super-blocks lie only along stored rows, so in such a format this is a transposed view.
     pub fn col(&self) -> Result<&Tensor> {
         self.col.compact("columnwise")
     }
@@ -199,11 +200,22 @@ impl CastOutput {
             })))
         };
         let Shape { batch, rows, cols } = shape;
+        let col = || {
+            if !format.has_super_blocks() {
+                return side(1, down_columns(format, rows)?, [cols, rows]);
+            }
+            let (name, turned) = ("the transpose of the columnwise output", shape.transposed());
+            let stored = match targets[1].map(Tensor::transpose) {
+                Some(stored) => device.check_target(name, &stored, format, turned).map(|()| stored),
+                None => device.zeros(format, turned),
+            };
+            Ok(Side::Compact(stored?.transpose().into()))
+        };
         Ok(Self {
             device: device.clone(),
             layout: Layout::new(request, input, shape),
             row: if axes.has_row() { side(0, format, [rows, cols])? } else { Side::Absent },
-            col: if axes.has_col() { side(1, down_columns(format, rows)?, [cols, rows])? } else { Side::Absent },
+            col: if axes.has_col() { col()? } else { Side::Absent },
             dbias: dbias.then(|| tensor(2, input, [batch, 1, cols].into())).transpose()?,
             amax: amax.then(|| tensor(3, Format::F32, [batch, 1, 1].into())).transpose()?,
             is_given: targets.map(|target| target.is_some()),

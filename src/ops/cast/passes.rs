@@ -48,7 +48,10 @@ impl Cast<'_> {
             result = detours.room("the op's result", self.x.format(), self.result_shape())?;
             self.launch(signature, clamp, [Some(&result.codes), None, None, None, slots[4], slots[5]])?;
         }
-        [row, col].into_iter().flatten().try_for_each(|target| self.device.encode(&result, target, false))
+        [row, col].into_iter().flatten().try_for_each(|target| {
+            let source = View { transposed: target.transposed, ..result.clone() };
+            self.device.encode(&source, &View { transposed: false, ..target.clone() }, false)
+        })
     }
 
     /// Whether the cast's kernel can write this plane of the caller's `target` where it is.

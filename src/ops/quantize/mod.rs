@@ -9,6 +9,7 @@ use super::target::{Detours, is_in_vectors};
 use crate::backend::{Kernel, PlaneView, View, arguments};
 use crate::error::ensure;
 use crate::format::Slot;
+use crate::format::fit::MOST_VALUES;
 use crate::plan::Operand;
 use crate::{Device, Format, Result, Tensor};
 
@@ -77,6 +78,13 @@ impl Device {
 
 pub(super) fn check_format(format: Format) -> Result<()> {
     ensure!(!format.element.is_index(), InvalidInput, "{format} is for sums or indices, not a format to quantize to");
+    ensure!(
+        !format.is_lost_without_fitting(),
+        InvalidInput,
+        "{format} would lose most values: {0} needs blocks of at most {MOST_VALUES}, with f32, f16 or bf16 scales, as in \
+         {0}-g128",
+        format.element
+    );
     Ok(())
 }
 

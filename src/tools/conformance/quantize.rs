@@ -31,7 +31,7 @@ const TARGETS: [&str; 8] = [
 const PACKED: [&str; 3] = [
     "q2_k q3_k q4_k q5_k q6_k iq4_xs",
     "q1_0 q2_0 tq1_0 iq4_nl int2-g64 int3-g32-f32 ternary-32x1 iq3xxs-g16",
-    "q4_1 q5_0 q5_1 nf4 fp4-g64 int3-g128-zp int6-g5-e4m3 int2-row uint8-g64-offset base3-row",
+    "q4_1 q5_0 q5_1 nf4 fp4-g64 int3-g128-zp int6-g5-e4m3 int2-row uint8-g64-offset iq4nl-row",
 ];
 
 pub(super) fn add(cases: &mut Cases) {
