@@ -41,3 +41,19 @@ fn a_warm_layer_makes_no_new_room_for_its_hidden_values() -> Result<()> {
     assert!(cold >= hidden_bytes && warm < hidden_bytes / 4, "the heap grew by {cold}, and then by {warm}");
     Ok(())
 }
+
+#[test]
+fn a_devices_room_for_routes_and_tiles_goes_with_it() -> Result<()> {
+    let _turn = meter::alone();
+    let multiply = |tokens, cols| -> Result<usize> {
+        let device = Device::new(BackendKind::Cpu)?;
+        let (x, experts) = (device.zeros(Format::F32, [tokens, 1])?, device.zeros(Format::F32, [2, cols, 1])?);
+        let logits = device.zeros(Format::F32, [tokens, 2])?;
+        device.matmul(&x, &experts).routed(device.route(&logits, 2)).run()?;
+        Ok(meter::heap())
+    };
+    multiply(1, 1)?;
+    let (before, during, after) = (meter::heap(), multiply(256, 1024)?, meter::heap());
+    assert!(during > before + 2_000_000 && after < before + 20_000, "the heap held {before}, {during} and {after}");
+    Ok(())
+}

@@ -1,6 +1,7 @@
 //! The threads and the vector instructions of the device whose call this thread is working on.
 
-use std::cell::Cell;
+use std::any::Any;
+use std::cell::{Cell, RefCell};
 
 use super::simd::InstructionSet;
 use super::threads::Pool;
@@ -12,18 +13,25 @@ thread_local! {
     static POOL: Cell<Option<Pool>> = const { Cell::new(None) };
     static THREADS: Cell<usize> = const { Cell::new(1) };
     static INSTRUCTIONS: Cell<InstructionSet> = const { Cell::new(InstructionSet::BASELINE) };
+    /// A worker's ends with it. A call's own thread has the device's, so that nothing outlives the device.
+    static KEPT: RefCell<Vec<Box<dyn Kept>>> = const { RefCell::new(Vec::new()) };
 }
+
+/// Room that a kernel uses again in later calls.
+pub(crate) trait Kept: Any + Shared {}
+impl<T: Any + Shared> Kept for T {}
 
 pub(super) struct Cores {
     /// It is away during a call, and a panic drops it.
     pool: Option<Pool>,
     threads: usize,
     instructions: InstructionSet,
+    kept: Vec<Box<dyn Kept>>,
 }
 
 impl Cores {
     pub fn new(threads: usize, instructions: InstructionSet) -> Self {
-        Self { pool: None, threads, instructions }
+        Self { pool: None, threads, instructions, kept: Vec::new() }
     }
 
     /// Lends them to `call`.
@@ -31,10 +39,23 @@ impl Cores {
         POOL.set(self.pool.take().or_else(|| Some(Pool::new(self.threads))));
         THREADS.set(self.threads);
         INSTRUCTIONS.set(self.instructions);
+        KEPT.set(std::mem::take(&mut self.kept));
         let result = call();
-        self.pool = POOL.take();
+        (self.pool, self.kept) = (POOL.take(), KEPT.take());
         result
     }
+}
+
+/// Calls `work` with this thread's `T`, as its last use on this device left it.
+pub(crate) fn with_kept<T: Kept + Default, R>(work: impl FnOnce(&mut T) -> R) -> R {
+    let earlier = KEPT.with_borrow_mut(|all| {
+        let index = all.iter().position(|kept| (&**kept as &dyn Any).is::<T>())?;
+        (all.swap_remove(index) as Box<dyn Any>).downcast().ok()
+    });
+    let mut kept: Box<T> = earlier.unwrap_or_default();
+    let result = work(&mut kept);
+    KEPT.with_borrow_mut(|all| all.push(kept));
+    result
 }
 
 pub(crate) fn instructions() -> InstructionSet {

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use cores::Cores;
-pub(crate) use cores::{for_each, instructions, threads};
+pub(crate) use cores::{for_each, instructions, threads, with_kept};
 pub(crate) use panel::{Panel, Scales, blocks, decode_row, for_each_panel, panel_of, pieces};
 pub(crate) use quantizer::{Quantizer, widen_ranges};
 pub(crate) use rows::{Rows, RowsMut, copy};

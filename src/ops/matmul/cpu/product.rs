@@ -52,6 +52,8 @@ pub(super) struct Scratch {
     /// A B that has no strips, dequantized.
     panel: Vec<f32>,
     pub sums: Vec<Vector>,
+    /// A gate's sums, while the up projection's are made.
+    pub gates: Vec<Vector>,
     /// The sums of unscaled int8, which are exact.
     pub totals: Vec<i64>,
 }
@@ -87,6 +89,11 @@ impl<'a> Product<'a> {
             method => method,
         };
         Self::by(method, [a, b], plan, signature.is_exact())
+    }
+
+    /// The same with another weight like B. The two share their packed rows of A.
+    pub fn with_weight(&self, b: &'a View) -> Result<Self> {
+        Ok(Self { packing: self.packing, ..Self::by(self.packing.method, [self.a, b], self.plan, self.is_exact)? })
     }
 
     fn by(method: Method, [a, b]: [&'a View; 2], plan: PanelPlan, is_exact: bool) -> Result<Self> {
@@ -148,7 +155,7 @@ impl<'a> Product<'a> {
     }
 
     fn accumulate(&self, tile: &Tile, tensor_scale: f32, scratch: &mut Scratch) -> Result<()> {
-        let Scratch { a, stages, panel, sums, totals } = scratch;
+        let Scratch { a, stages, panel, sums, totals, .. } = scratch;
         let (rows, strips, Packing { method, step, .. }) = (tile.sources.rows.len(), tile.strips(), self.packing);
         let sums = room(sums, (rows + 1) * strips);
         sums.fill(Vector::ZERO);

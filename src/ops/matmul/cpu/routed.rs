@@ -1,71 +1,61 @@
 //! The routed matmul: the same tiles, with their rows from the sorted table.
 
-use std::cell::Cell;
-
+use super::Tiler;
 use super::activations::Sources;
 use super::epilogue::{Epilogue, add_row};
-use super::for_each_tile;
-use super::product::{Product, Tile};
+use super::product::Tile;
 use crate::Result;
 use crate::backend::PlaneView;
-use crate::backend::cpu::{Rows, RowsMut, allocate, codecs, for_each_panel};
+use crate::backend::cpu::{Rows, RowsMut, allocate, codecs, for_each_panel, with_kept};
 use crate::error::error;
 use crate::format::{Element, Shape};
 use crate::ops::matmul::MatmulCall;
 use crate::ops::matmul::plan::Routed;
-use crate::ops::matmul::plan::cpu::PanelPlan;
 use crate::ops::route::table::{self, DROPPED, PLACE_BITS, STRAY};
 
 const PIECE: usize = 1024;
 
-thread_local! {
-    /// Room for each route's result, until they are combined.
-    static TERMS: Cell<Option<PlaneView>> = const { Cell::new(None) };
+/// Room for each route's result, until they are combined.
+#[derive(Default)]
+struct Terms(Option<PlaneView>);
+
+impl Terms {
+    fn room_for(&mut self, shape: Shape) -> Result<PlaneView> {
+        let row_stride = Element::F32.bytes(shape.cols as u64);
+        let enough = self.0.take().filter(|room| room.batch_stride >= row_stride * shape.rows as u64);
+        let room = self.0.insert(enough.map_or_else(|| allocate(Element::F32, shape), Ok)?);
+        Ok(PlaneView { shape, row_stride, ..room.clone() })
+    }
 }
 
-pub(super) fn run(
-    routed: Routed,
-    call: &MatmulCall,
-    plan: &PanelPlan,
-    product: &Product,
-    epilogue: Epilogue,
-) -> Result<()> {
+pub(super) fn run(routed: Routed, tiler: Tiler) -> Result<()> {
+    let call = tiler.call;
     let table = Rows::new(call.routed.table.ok_or_else(|| error!(Internal, "a routed matmul has no table"))?)?;
     let list = |row: usize| bytemuck::cast_slice::<_, u32>(table.row(0, row));
     let experts = &bytemuck::cast_slice(list(table::EXPERTS))[..call.routed.tokens as usize * call.routed.top as usize];
     let terms = if routed == Routed::ByRoute {
         call.out.clone()
     } else {
-        room_for([experts.len(), call.out.shape.cols].into())?
+        with_kept(|terms: &mut Terms| terms.room_for([experts.len(), call.out.shape.cols].into()))?
     };
-    let epilogue = Epilogue { out: &terms, addend: None, ..epilogue };
+    let tiler = Tiler { epilogue: Epilogue { out: &terms, addend: None, ..tiler.epilogue }, ..tiler };
 
     let tiles = list(call.routed.tiles_row as usize);
     let (count, place) = (tiles[0] as usize, |tile: usize| tiles[1 + tile] as usize % (1 << PLACE_BITS));
-    for_each_tile(plan, [count, place(count) / count.max(1)], call, |index, cols, scratch| {
+    tiler.for_each_tile([count, place(count) / count.max(1)], |index, cols| {
         let (places, expert) = (place(index)..place(index + 1), tiles[1 + index] as usize >> PLACE_BITS);
         let sources = Sources { batch: 0, rows: places.clone(), table: Some(list(call.routed.sources_row as usize)) };
-        let tile = Tile { sources, batch: expert, cols };
-        product.multiply(&tile, scratch)?;
-        epilogue.store(&tile, scratch, expert, list(table::ROUTES)[places].iter().map(|&route| [0, route as usize]))
+        let routes = list(table::ROUTES)[places].iter().map(|&route| [0, route as usize]);
+        tiler.make(Tile { sources, batch: expert, cols }, expert, routes)
     })?;
 
-    let mut rows = RowsMut::new(&terms)?;
+    let (cols, mut values) = (0..terms.shape.cols, Vec::new());
     for (route, &expert) in experts.iter().enumerate().filter(|&(_, &expert)| expert == DROPPED || expert == STRAY) {
-        let code = terms.element.encode(if expert == STRAY { f32::NAN } else { 0.0 }).to_le_bytes();
-        let size = terms.element.bytes(1) as usize;
-        rows.row(0, route).chunks_mut(size).for_each(|value| value.copy_from_slice(&code[..size]));
+        values.clear();
+        values.resize(cols.len(), if expert == STRAY { f32::NAN } else { 0.0 });
+        tiler.epilogue.write(&values, [0, route], &cols)?;
     }
     call.routed.route_weights.map_or(Ok(()), |weights| combine(call, experts, &terms, weights))
-}
-
-fn room_for(shape: Shape) -> Result<PlaneView> {
-    let row_stride = Element::F32.bytes(shape.cols as u64);
-    let bytes = row_stride * shape.rows as u64;
-    let room =
-        TERMS.take().filter(|room| room.batch_stride >= bytes).map_or_else(|| allocate(Element::F32, shape), Ok)?;
-    TERMS.set(Some(room.clone()));
-    Ok(PlaneView { shape, row_stride, ..room })
 }
 
 /// Each token's addend, and then each of its routes in turn.

@@ -30,7 +30,7 @@ fn offered(hardware: &Hardware, problem: &Problem, pins: &MatmulPins) -> Vec<Can
     }
     let problem = &Problem { m: planned_rows(problem.m), ..*problem };
     match &hardware.architecture {
-        Architecture::Cpu if problem.signature.gating.is_some() || !backend::cpu::IS_BUILT => Vec::new(),
+        Architecture::Cpu if !backend::cpu::IS_BUILT => Vec::new(),
         Architecture::Cpu => all(Plan::Panel, cpu::candidates(problem, pins)).collect(),
         // This keeps their planners out of a page's download.
         Architecture::Nvidia(_) | Architecture::Amd(_) if cfg!(target_family = "wasm") => Vec::new(),
