@@ -18,5 +18,6 @@ struct Source {
 };
 constexpr Element TARGET = Element::Bf16;
 constexpr u32 REORDERS = true;
+constexpr u32 IS_ROUTED = false;
 
 #endif

@@ -66,15 +66,22 @@ DEVICE Run convert_run(const Tensor& source, u32 row, u32 first) {
     return run;
 }
 
+DEVICE u32 source_row(const GatherCall& params, u32 row) { return IS_ROUTED ? row / params.repeats : row; }
+
+// The order of columns for a row of the target.
+DEVICE Plane order_of(const GatherCall& params, u32 matrix, u32 row) {
+    return params.columns.matrix(IS_ROUTED ? u32(greatest(params.experts.as<const int>()[row], 0)) : matrix);
+}
+
 // The columns that a run of the target takes. Its padding takes column 0.
 struct Columns {
     Words4 quads[RUN / 4];
 
-    DEVICE Columns(const GatherCall& params, u32 run) {
+    DEVICE Columns(const GatherCall& params, Plane order, u32 run) {
         UNROLL
         for (u32 quad = 0; quad < RUN / 4; quad++) {
             const bool is_inside = u64(run) * RUN + 4 * quad < params.target.cols;
-            quads[quad] = load_or_zero(params.columns.as<const Words4>() + run * (RUN / 4) + quad, is_inside);
+            quads[quad] = load_or_zero(order.as<const Words4>() + run * (RUN / 4) + quad, is_inside);
         }
     }
 
@@ -96,9 +103,10 @@ extern "C" __global__ void gather(const GatherCall params) {
     const Tensor& target = params.target;
     for_each_item(target.batch, target.rows, ceil_div(target.cols, RUN), [&](u32 matrix, u32 row, u32 run) {
         const Tensor source = params.source.matrix(matrix);
-        const auto take = [&](u32 col) { return converted(source, row, col); };
+        const auto take = [&](u32 col) { return converted(source, source_row(params, row), col); };
         reinterpret_cast<Run*>(target.codes.matrix(matrix).row(row))[run] =
-            REORDERS ? Columns(params, run).gather(take) : convert_run(source, row, run * RUN);
+            REORDERS ? Columns(params, order_of(params, matrix, row), run).gather(take)
+                     : convert_run(source, row, run * RUN);
     });
 }
 
@@ -113,18 +121,20 @@ extern "C" __global__ void __launch_bounds__(1024) gather_rows(const GatherCall 
     const u32 share_runs = ceil_div(runs, shares);
     const u32 first = blockIdx.x % shares * share_runs + threadIdx.x;
     const u32 end = least(first - threadIdx.x + share_runs, runs);
-    if (first < end) prefetch(params.columns.base + first * RUN * sizeof(u32));
+    if (!IS_ROUTED && first < end) prefetch(order_of(params, matrix, row).base + first * RUN * sizeof(u32));
     wait_for_previous_kernel();
 
-    Columns columns(params, first);
+    const Plane order = order_of(params, matrix, row);
+    Columns columns(params, order, first);
     for (u32 run = threadIdx.x; run < runs; run += blockDim.x) {
-        reinterpret_cast<Run*>(shared_memory())[run] = convert_run(params.source.matrix(matrix), row, run * RUN);
+        reinterpret_cast<Run*>(shared_memory())[run] =
+            convert_run(params.source.matrix(matrix), source_row(params, row), run * RUN);
     }
     __syncthreads();
 
     const auto take = [](u32 col) { return reinterpret_cast<const Code*>(shared_memory())[col]; };
     for (u32 run = first; run < end; run += blockDim.x) {
         reinterpret_cast<Run*>(params.target.codes.matrix(matrix).row(row))[run] = columns.gather(take);
-        if (run + blockDim.x < end) columns = Columns(params, run + blockDim.x);
+        if (run + blockDim.x < end) columns = Columns(params, order, run + blockDim.x);
     }
 }

@@ -9,7 +9,9 @@ struct GatherCall {
     Tensor source;
     Plane columns;
     Tensor target;
+    Plane experts;
+    u32 repeats;
 };
-static_assert(sizeof(GatherCall) == 264);
+static_assert(sizeof(GatherCall) == 296);
 
 #endif

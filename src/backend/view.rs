@@ -111,7 +111,7 @@ impl PlaneView {
     }
 }
 
-/// The order of an act-order weight's columns, as two rows of i32.
+/// The order of an act-order weight's columns, as rows of i32: one for the whole stack, or one for each matrix.
 pub(crate) struct Permutation {
     /// The column that each stored place holds.
     pub columns: PlaneView,
@@ -119,6 +119,20 @@ pub(crate) struct Permutation {
     pub places: PlaneView,
     /// The bytes of `columns`, so that two orders compare without a wait.
     pub on_host: Vec<u8>,
+    /// It is that of some matrices of a stack in which each has its own.
+    pub is_slice: bool,
+}
+
+impl Permutation {
+    fn matrices(self: &Arc<Self>, range: &Range<usize>) -> Option<Arc<Self>> {
+        if self.columns.shape.batch == 1 {
+            return Some(self.clone());
+        }
+        let [columns, places] = [&self.columns, &self.places].map(|plane| plane.matrices(range));
+        let bytes = columns.row_bytes() as usize;
+        let on_host = self.on_host[range.start * bytes..range.end * bytes].to_vec();
+        (!range.is_empty()).then(|| Arc::new(Self { columns, places, on_host, is_slice: true }))
+    }
 }
 
 /// All the planes of a tensor. `format`, `shape` and the planes describe it as stored, before any transpose.
@@ -142,7 +156,12 @@ pub(crate) struct View {
 impl View {
     pub fn allocate(stream: &dyn Stream, format: Format, shape: Shape) -> Result<Self> {
         Self::from_planes(format, shape, |layout| {
-            PlaneView::allocate_aligned(stream, layout.element, layout.shape(shape), layout.row_alignment())
+            PlaneView::allocate_aligned(
+                stream,
+                layout.element,
+                layout.shape(shape),
+                format.row_alignment(layout, shape),
+            )
         })
     }
 
@@ -189,6 +208,9 @@ impl View {
             plane.offset += [start * plane.batch_stride, start * plane.row_stride, along_row][axis];
             plane.shape = layout.shape(shape);
         }
+        if axis == 0 {
+            part.perm = part.perm.and_then(|perm| perm.matrices(&range));
+        }
         Self { shape, shares_scales, ..part }
     }
 
@@ -196,7 +218,8 @@ impl View {
     pub fn matrices(&self, range: &Range<usize>) -> Self {
         let mut part = Self { shape: Shape { batch: range.len(), ..self.shape }, ..self.clone() };
         part.planes_mut().for_each(|plane| *plane = plane.matrices(range));
-        Self { summary: self.summary.as_ref().map(|summary| summary.matrices(range)), ..part }
+        let perm = self.perm.as_ref().and_then(|perm| perm.matrices(range));
+        Self { summary: self.summary.as_ref().map(|summary| summary.matrices(range)), perm, ..part }
     }
 
     /// The rows of every matrix as one matrix, if they are evenly spaced and share no scale.
@@ -250,7 +273,15 @@ impl View {
 
     /// Whether both have the same act-order, or none.
     pub fn has_order_of(&self, other: &Self) -> bool {
-        self.perm.as_ref().map(|perm| &perm.on_host) == other.perm.as_ref().map(|perm| &perm.on_host)
+        match (&self.perm, &other.perm) {
+            (Some(ours), Some(theirs)) => Arc::ptr_eq(ours, theirs) || ours.on_host == theirs.on_host,
+            (ours, theirs) => ours.is_none() && theirs.is_none(),
+        }
+    }
+
+    /// Whether each matrix has an act-order of its own.
+    pub fn has_many_orders(&self) -> bool {
+        self.perm.as_ref().is_some_and(|perm| perm.columns.shape.batch > 1)
     }
 
     pub fn may_overlap(&self, other: &Self) -> bool {

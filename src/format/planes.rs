@@ -72,13 +72,6 @@ pub(crate) struct PlaneLayout {
 }
 
 impl PlaneLayout {
-    /// What its rows start on in memory that we allocate, in bytes. Those that are short, and only ever read by words,
-    /// are not padded to vectors: that would add up to a twentieth to a weight.
-    pub fn row_alignment(self) -> u64 {
-        let has_short_scales = self.slot != Slot::Codes && (self.width > 1 || self.element.bits() == 16);
-        if has_short_scales || self.element.is_base3() { 4 } else { 16 }
-    }
-
     /// Its shape, in a tensor of `shape`.
     pub fn shape(self, shape: Shape) -> Shape {
         let count = |length: usize, extent| if extent == WHOLE_AXIS { 1 } else { length.div_ceil(extent as usize) };
@@ -104,6 +97,17 @@ impl Format {
         rows.into_iter().filter_map(|(is_present, plane, slot, element, extent, width)| {
             is_present.then_some(PlaneLayout { plane, slot, element, extent, width })
         })
+    }
+
+    /// What the rows of a plane start on in memory that we allocate, in bytes. Those that are short, and need only be
+    /// read by words, are not padded to vectors: that would add up to a twentieth to a weight.
+    pub(crate) fn row_alignment(self, layout: PlaneLayout, shape: Shape) -> u64 {
+        /// Beside a row of codes this long, a vector is under 1.6%.
+        const LONG_ROW_BYTES: u64 = 1024;
+        // The fused casts, which write only 8 bits and more, store whole vectors of scales.
+        let has_short_codes = self.element.bits() < 8 && self.element.bytes(shape.cols as u64) < LONG_ROW_BYTES;
+        let has_short_scales = layout.width > 1 || layout.element.bits() == 16 || has_short_codes;
+        if (layout.slot != Slot::Codes && has_short_scales) || layout.element.is_base3() { 4 } else { 16 }
     }
 
     /// The planes of a tensor in this format, codes first.

@@ -26,6 +26,8 @@ impl Tensor {
         let format = view.format;
         let keeps_rows = shape.cols == view.shape.cols;
         ensure!(keeps_rows || view.perm.is_none(), InvalidInput, "an act-order weight keeps the length of its rows");
+        let keeps_matrices = shape == view.shape || !view.has_many_orders();
+        ensure!(keeps_matrices, InvalidInput, "matrices that differ in act-order keep their shape");
         let is_whole = |unit: usize| keeps_rows || [shape, view.shape].iter().all(|of| of.cols.is_multiple_of(unit));
         let keeps_blocks = |PlaneLayout { extent: [height, width], .. }| height == 1 && is_whole(width as usize);
         let fits = format.layouts().all(keeps_blocks) && is_whole(format.element.packet());

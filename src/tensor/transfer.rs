@@ -34,11 +34,7 @@ impl Device {
     pub fn upload_planes(&self, host: &HostTensor) -> Result<Tensor> {
         let mut tensor = self.zeros(host.format(), host.shape())?;
         self.fill(&tensor.view, host)?;
-        if let Ok(perm) = host.plane(Plane::Perm) {
-            let places = self.upload_indices(bytemuck::cast_slice(&inverse_perm(perm)?))?;
-            tensor.view.perm =
-                Some(Arc::new(Permutation { columns: self.upload_indices(perm)?, places, on_host: perm.into() }));
-        }
+        tensor.view.perm = host.plane(Plane::Perm).ok().map(|perm| self.upload_orders(&[perm])).transpose()?;
         Ok(tensor)
     }
 
@@ -70,9 +66,15 @@ impl Device {
         planes.try_for_each(|(plane, (_, bytes))| self.stream().write(plane, bytes))
     }
 
-    fn upload_indices(&self, bytes: &[u8]) -> Result<PlaneView> {
-        let host = HostTensor::new(Format::I32, [1, bytes.len() / size_of::<i32>()], [(Plane::Codes, bytes)])?;
-        Ok(self.upload_planes(&host)?.view.codes)
+    /// From one [`Plane::Perm`] for a whole stack, or one for each matrix.
+    pub(crate) fn upload_orders(&self, perms: &[&[u8]]) -> Result<Arc<Permutation>> {
+        let shape = [perms.len(), 1, perms.first().map_or(0, |perm| perm.len() / size_of::<i32>())];
+        let upload = |bytes: &[u8]| -> Result<PlaneView> {
+            Ok(self.upload_planes(&HostTensor::new(Format::I32, shape, [(Plane::Codes, bytes)])?)?.view.codes)
+        };
+        let inverses = perms.iter().map(|perm| inverse_perm(perm)).collect::<Result<Vec<_>>>()?;
+        let (on_host, places) = (perms.concat(), upload(bytemuck::cast_slice(&inverses.concat()))?);
+        Ok(Arc::new(Permutation { columns: upload(&on_host)?, places, on_host, is_slice: false }))
     }
 }
 
@@ -107,6 +109,11 @@ impl Tensor {
     /// [`Self::to_planes`], for a browser.
     pub async fn to_planes_async(&self) -> Result<HostTensor<'static>> {
         ensure!(!self.view.transposed, InvalidInput, "a transposed view has no planes: transpose it back to read them");
+        ensure!(
+            !self.view.has_many_orders(),
+            Unsupported,
+            "planes hold one act-order, and each of these matrices has its own: read them one by one, with `slice_batch`"
+        );
         self.read_stored().await
     }
 

@@ -3,7 +3,7 @@
 use safetensors::Dtype;
 use serde_json::json;
 use tilemul::checkpoint::StoredTensor;
-use tilemul::{BackendKind, Checkpoint, Device, Format, HostTensor, Plane, Result, Tensor, Weight, f16};
+use tilemul::{BackendKind, Checkpoint, Device, Format, HostTensor, Plane, Result, Routing, Tensor, Weight, f16};
 
 use crate::devices::devices;
 use crate::support::{Quantized, Sample, Stored, assert_refused, random_bytes, samples, values};
@@ -165,11 +165,72 @@ fn experts_that_differ_are_named() -> Result<()> {
     };
     let shared = device.stack([[1, 0]; 2].into_iter().map(ordered)).run()?.to_planes()?;
     assert_eq!(shared.plane(Plane::Perm)?, bytemuck::cast_slice::<u32, u8>(&[1, 0]));
-    assert_refused(
-        device.stack([[1, 0], [0, 1]].into_iter().map(ordered)).prepare(Format::BF16),
-        &["0 and 1", "act-order"],
-    );
     let unlike = [model.read("plain"), model.read("experts.0.up.weight")].map(|matrix| Ok(vec![matrix?]));
     assert_refused(device.stack(unlike.into_iter()).run(), &["matrix 1 of the stack is nvfp4", "the first is bf16"]);
+    Ok(())
+}
+
+/// Three experts `[1, 3]` whose values are 1 to 9. One is in its own order, which no plane then states.
+fn in_act_orders() -> impl ExactSizeIterator<Item = Result<Vec<HostTensor<'static>>>> {
+    [[0u32, 1, 2], [2, 0, 1], [1, 0, 2]].into_iter().enumerate().map(|(expert, order)| {
+        let codes = order.map(|col| 3 * expert as u8 + col as u8 + 1).to_vec();
+        let perm = (expert > 0).then(|| (Plane::Perm, bytemuck::cast_slice(&order).to_vec()));
+        let planes = [(Plane::Codes, codes), (Plane::Scale, 1f32.to_le_bytes().to_vec())].into_iter().chain(perm);
+        Ok(vec![HostTensor::new(Format::INT8_ROW, [1, 3], planes)?])
+    })
+}
+
+#[test]
+fn each_expert_keeps_its_own_act_order() -> Result<()> {
+    let values: Vec<f32> = (1..=9_u8).map(f32::from).collect();
+    for device in devices() {
+        let (stored, prepared) =
+            (device.stack(in_act_orders()).run()?, device.stack(in_act_orders()).prepare(Format::F32)?);
+        assert_eq!(decoded(&device, &stored)?, values);
+        assert_eq!(decoded(&device, &stored.slice_batch(1..3)?)?, values[3..]);
+        assert_eq!(multiplied_out(&device, &prepared.slice_batch(2..3)?, 3)?, values[6..]);
+        let (x, ids) = (device.upload(&[100.0_f32, 10.0, 1.0], [1, 3])?, device.upload(&[2, 0, 1], [1, 3])?);
+        assert_eq!(
+            device.matmul(&x, &prepared).routed(Routing::ids(&ids)).run()?.to_vec::<f32>()?,
+            [789.0, 123.0, 456.0]
+        );
+
+        let second = stored.slice_batch(1..2)?;
+        assert_eq!(second.to_planes()?, in_act_orders().nth(1).unwrap()?[0]);
+        assert_refused(stored.to_planes(), &["act-order", "slice_batch"]);
+        assert_refused(device.prepare(&second).run_into(&mut prepared.slice_batch(2..3)?), &["part of a stack"]);
+        assert_refused(
+            device.stack(in_act_orders()).run_into(&mut device.zeros(Format::INT8_ROW, [3, 1, 3])?),
+            &["matrix 1", "act-order"],
+        );
+        device.stack(in_act_orders()).prepare_into(&mut prepared.clone())?;
+        assert_eq!(multiplied_out(&device, &prepared, 3)?, values);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_stack_fills_part_of_another_and_unprepares_into_one() -> Result<()> {
+    let sample = nvfp4(|id, _| 0.25 * (1 << id) as f32);
+    let model = sample.import()?;
+    let expected = each_in_turn(&model, &NAMES, &[1, 2, 0])?;
+    for device in devices() {
+        let stack = |ids: &[usize]| model.read_experts(&NAMES, ids.to_vec()).map(|experts| device.stack(experts));
+        let (stored, prepared) = (stack(&[1; 3])?.run()?, stack(&[1; 3])?.prepare(Format::BF16)?);
+        stack(&[2, 0])?.run_into(&mut stored.slice_batch(1..3)?)?;
+        stack(&[2, 0])?.prepare_into(&mut prepared.slice_batch(1..3)?)?;
+        let mut back = device.zeros(Format::NVFP4, [3, 10, 32])?;
+        device.unprepare_into(&prepared, &mut back)?;
+        assert_eq!([decoded(&device, &stored)?, decoded(&device, &back)?], [&expected[..]; 2], "{device:?}");
+
+        assert_refused(stack(&[0])?.run_into(&mut back), &["has 1 matrices", "output has 3"]);
+        assert_refused(stack(&[0])?.run_into(&mut device.zeros(Format::MXFP4, [10, 32])?), &["output are mxfp4"]);
+        assert_refused(device.unprepare_into(&prepared, &mut back.slice_batch(0..2)?), &["the output is"]);
+
+        let whole = device.upload(&[9.0_f32; 8], [2, 4])?;
+        let turned = device.upload(&[1.0_f32, 2.0, 3.0, 4.0], [2, 2])?.transpose();
+        device.unprepare_into(&device.prepare(&turned).run()?, &mut whole.slice_cols(1..3)?.transpose())?;
+        assert_eq!(whole.to_vec::<f32>()?, [9.0, 1.0, 2.0, 9.0, 9.0, 3.0, 4.0, 9.0]);
+    }
     Ok(())
 }

@@ -9,7 +9,7 @@ mod meter;
 use std::ops::Range;
 
 use devices::devices;
-use tilemul::{Device, ErrorKind, Format, Result, bf16};
+use tilemul::{BackendKind, Device, ErrorKind, Format, Result, bf16};
 
 #[test]
 fn a_device_works_after_running_out_of_memory() -> Result<()> {
@@ -22,6 +22,19 @@ fn a_device_works_after_running_out_of_memory() -> Result<()> {
             assert_eq!(outcome.unwrap_err().kind(), ErrorKind::OutOfMemory, "on {device:?}");
         }
         assert_eq!(device.matmul(&recorded_before, &x).run()?.to_vec::<f32>()?, [27.0], "on {device:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn short_rows_take_about_their_files_size_on_the_cpu() -> Result<()> {
+    let _turn = meter::alone();
+    let (device, shape) = (Device::new(BackendKind::Cpu)?, [1536, 576]);
+    for (name, block_bytes) in [("mxfp4", 17), ("nvfp4", 18), ("q4_0", 18), ("q5_0", 22), ("q8_0", 34)] {
+        let (before, weight, between) = (meter::heap(), device.zeros(name.parse()?, shape)?, meter::heap());
+        let (_prepared, after) = (device.prepare(&weight).run()?, meter::heap());
+        let ratios = [between - before, after - between].map(|held| held as f64 / f64::from(1536 * 18 * block_bytes));
+        assert!(ratios.iter().all(|ratio| (1.0..1.03).contains(ratio)), "{name}: {ratios:?}");
     }
     Ok(())
 }

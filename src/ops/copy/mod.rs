@@ -57,7 +57,13 @@ impl Device {
     }
 
     /// For an op that moves the codes of `sources`, and so keeps their act-order.
-    fn check_copy_target(&self, sources: &[&Tensor], out: &Tensor, format: Format, shape: Shape) -> Result<()> {
+    pub(super) fn check_copy_target(
+        &self,
+        sources: &[&Tensor],
+        out: &Tensor,
+        format: Format,
+        shape: Shape,
+    ) -> Result<()> {
         let in_any_order = Tensor { device: out.device.clone(), view: View { perm: None, ..out.view.clone() } };
         self.check_target("the output", &in_any_order, format, shape)?;
         for Tensor { view, .. } in sources {

@@ -3,33 +3,38 @@
 use super::{GatherCall, GatherKernel};
 use crate::Result;
 use crate::backend::CpuKernel;
-use crate::backend::cpu::{Rows, RowsMut, for_each_panel};
+use crate::backend::cpu::{Panel, Rows, RowsMut, for_each_panel};
 use crate::ops::dequantize::{DequantizeCall, DequantizeKernel};
 
 impl CpuKernel for GatherKernel {
-    fn run(&self, &GatherCall { source, columns, target }: &GatherCall) -> Result<()> {
-        let Some(columns) = columns.map(Rows::new).transpose()? else {
+    fn run(&self, &GatherCall { source, columns, target, experts, repeats }: &GatherCall) -> Result<()> {
+        let Some(orders) = columns.map(Rows::new).transpose()? else {
             return DequantizeKernel { source: self.source, target: self.target }
                 .run(&DequantizeCall { source, target });
         };
-        let (columns, rows): (&[u32], _) = (bytemuck::cast_slice(columns.row(0, 0)), target.shape.rows);
-        if !self.keeps_codes() {
-            return for_each_panel(target.shape, [1, columns.len()], |panel| {
-                let values = panel.values(source)?;
-                let codes = columns.iter().map(|&column| self.target.encode(values[column as usize]));
-                panel.store(&target.codes, &Vec::from_iter(codes))
-            });
-        }
-        let (from, mut to) = (Rows::new(&source.codes)?, RowsMut::new(&target.codes)?);
+        let (experts, cols) = (experts.map(Rows::new).transpose()?, target.shape.cols);
         let gather = match self.target.bits() {
             8 => gather_row::<1>,
             16 => gather_row::<2>,
             _ => gather_row::<4>,
         };
-        for index in 0..target.shape.batch * rows {
-            gather(from.row(index / rows, index % rows), columns, to.row(index / rows, index % rows));
-        }
-        Ok(())
+        for_each_panel(target.shape, [1, cols], |panel| {
+            let (matrix, row) = (panel.batch, panel.rows.start);
+            let order = experts.map_or(matrix, |experts| (experts.code(0, 0, row) as i32).max(0) as usize);
+            let columns: &[u32] = bytemuck::cast_slice(orders.row(order % orders.plane.shape.batch, 0));
+            let (batch, from) = (matrix % source.shape.batch, row / repeats as usize);
+            if self.keeps_codes() {
+                gather(
+                    Rows::new(&source.codes)?.row(batch, from),
+                    columns,
+                    RowsMut::new(&target.codes)?.row(matrix, row),
+                );
+                return Ok(());
+            }
+            let values = Panel { batch, rows: from..from + 1, cols: 0..cols }.values(source)?;
+            let codes = columns.iter().map(|&column| self.target.encode(values[column as usize]));
+            panel.store(&target.codes, &Vec::from_iter(codes))
+        })
     }
 }
 

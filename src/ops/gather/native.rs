@@ -15,7 +15,7 @@ const MOST_SHARED_BYTES: u64 = 64 << 10;
 impl NativeKernel for GatherKernel {
     fn source(&self, _: &dyn Gpu) -> Result<Source> {
         let source = Source::new("gather/gather.cu").params::<GatherCall>().operand("Source", self.source);
-        Ok(source.element("TARGET", self.target).number("REORDERS", self.reorders))
+        Ok(source.element("TARGET", self.target).number("REORDERS", self.reorders).number("IS_ROUTED", self.is_routed))
     }
 
     fn launch(&self, call: &GatherCall, queue: &mut dyn Queue) -> Result<()> {
@@ -35,6 +35,6 @@ impl NativeKernel for GatherKernel {
 #[test]
 fn editors_see_the_headers() {
     let source = crate::plan::Operand::new(crate::Format::MXFP8);
-    let kernel = GatherKernel { source, target: crate::Element::Bf16, reorders: true };
+    let kernel = GatherKernel { source, target: crate::Element::Bf16, reorders: true, is_routed: false };
     crate::backend::native::editor::check_headers("gather", "h100", &kernel);
 }

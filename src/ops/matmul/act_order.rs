@@ -2,13 +2,15 @@
 //! put in that order too. And f32 may be rounded, on request.
 
 use super::Matmul;
+use super::kernel::RoutedCall;
 use crate::backend::View;
 use crate::cache::lock;
 use crate::error::ensure;
 use crate::format::{Shift, WHOLE_AXIS};
 use crate::hardware::Hardware;
+use crate::ops::route::table;
 use crate::plan::Operand;
-use crate::{Device, Element, Format, Result};
+use crate::{Device, Element, Format, Result, Shape};
 
 /// A's format once its columns are in a weight's order. Scales that change along K can't follow them, so such an A is
 /// decoded. It is rounded to bf16 only where that lets it stay on matrix cores, as a plan that folds its scales would.
@@ -47,6 +49,11 @@ impl Matmul<'_> {
         Self { rounding: Some(format), ..self }
     }
 
+    /// Whether the matrices of a weight differ in act-order, so that a row of A has an order for each that it meets.
+    pub(super) fn has_many_orders(&self) -> bool {
+        self.up.iter().chain([&self.b]).any(|weight| weight.view.has_many_orders())
+    }
+
     /// `a` as the matmul's kernel meets it.
     pub(super) fn activations(&self, a: &View) -> Result<Operand> {
         let b = &self.b.view;
@@ -63,7 +70,11 @@ impl Matmul<'_> {
         Ok(match self.rounding {
             _ if a.shape.is_empty() || a.format.element.is_index() => a.operand(),
             Some(rounded) => Operand::new(rounded),
-            None if is_reordered => Operand::new(gathered_format(self.device.hardware(), a.operand())),
+            None if is_reordered => {
+                let format = gathered_format(self.device.hardware(), a.operand());
+                // Scales can't follow rows that repeat.
+                Operand::new(if b.has_many_orders() && format.scaling.is_some() { Format::F32 } else { format })
+            }
             None => a.operand(),
         })
     }
@@ -71,32 +82,46 @@ impl Matmul<'_> {
 
 impl Device {
     /// Calls `multiply` with `a` in `format`, its columns in the order that `b` stores its own.
+    ///
+    /// If each matrix of `b` has its own, `a` then has a matrix for each, or a row for each route.
     pub(super) fn in_order_of(
         &self,
         b: &View,
         (a, format): (&View, Format),
-        multiply: impl FnOnce(&View) -> Result<()>,
+        mut routed: RoutedCall,
+        multiply: impl FnOnce(&View, RoutedCall) -> Result<()>,
     ) -> Result<()> {
         if (a.perm.is_none() && b.perm.is_none() && a.format == format) || a.shape.is_empty() {
-            return multiply(a);
+            return multiply(a, routed);
         }
+        let shape = a.logical_shape();
+        let experts = routed.table.filter(|_| b.has_many_orders()).map(table::experts_of);
+        let taken_shape = match &experts {
+            Some(experts) => {
+                routed.sources_row = table::ROUTES as u32;
+                Shape { rows: experts.shape.cols, ..shape }
+            }
+            None if b.has_many_orders() => Shape { batch: b.shape.batch, ..shape },
+            None => shape,
+        };
         // Held to the end, so that another thread's gather can't come between ours and our matmul.
         let mut scratch = lock(&self.scratch);
-        let undo = a.perm.as_ref().map(|perm| ("in the true order", Some(&perm.places)));
-        let take = b.perm.as_ref().map(|perm| ("in the weight's order", Some(&perm.columns)));
-        let round = undo.or(take).is_none().then_some(("rounded", None));
+        let undo = a.perm.as_ref().map(|perm| ("in the true order", Some(&perm.places), None, shape));
+        let take =
+            b.perm.as_ref().map(|perm| ("in the weight's order", Some(&perm.columns), experts.as_ref(), taken_shape));
+        let round = undo.or(take).is_none().then_some(("rounded", None, None, shape));
         let mut current = a.clone();
-        for (purpose, columns) in [undo, take, round].into_iter().flatten() {
-            let target = scratch.plane(self, purpose, format.element, a.logical_shape())?;
+        for (purpose, columns, experts, shape) in [undo, take, round].into_iter().flatten() {
+            let target = scratch.plane(self, purpose, format.element, shape)?;
             if format.scaling.is_some() {
                 // The scales are those of whole rows, and stay as they are.
                 self.gather(&View::of_codes(&current.codes), columns, &target)?;
                 current.codes = target;
             } else {
-                self.gather(&current, columns, &target)?;
+                self.gather_routes(&current, columns, experts, &target)?;
                 current = View::of_codes(&target);
             }
         }
-        multiply(&current)
+        multiply(&current, routed)
     }
 }

@@ -114,6 +114,7 @@ impl<'a> Experts<'a> {
             return Ok(());
         }
         let tile_rows = [gate_up.tile_rows(&first)?, down.tile_rows(&second)?];
+        let routing = routing.needing_table(gate_up.has_many_orders() || down.has_many_orders());
         let sorted = routing.sort(device, scratch, (gate_up.routes(&routing), first.batch), tile_rows, out)?;
         if !shape.is_empty() {
             gate_up.launch_sorted(&first, (&sorted, 0), &hidden, scratch)?;

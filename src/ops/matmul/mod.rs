@@ -323,7 +323,8 @@ impl<'a> Matmul<'a> {
         }
         if let Some((routing, _)) = &self.routing {
             let (tile_rows, scratch) = (self.tile_rows(problem)?, &mut *lock(&device.layer_scratch));
-            let sorted = routing.sort(device, scratch, (self.routes(routing), problem.batch), [tile_rows; 2], out)?;
+            let routing = routing.needing_table(self.has_many_orders());
+            let sorted = routing.sort(device, scratch, (self.routes(&routing), problem.batch), [tile_rows; 2], out)?;
             return self.launch_sorted(problem, (&sorted, 0), out, scratch);
         }
         match self.unfused_gate(problem) {
@@ -342,7 +343,7 @@ impl<'a> Matmul<'a> {
             _ => self.addend_tensor().map(|c| &c.view.codes),
         };
         let bias = self.bias.map(|bias| &bias.view.codes);
-        self.device.in_order_of(&self.b.view, (a, problem.signature.a.format), |a| {
+        self.device.in_order_of(&self.b.view, (a, problem.signature.a.format), routed, |a, routed| {
             let call = MatmulCall { a, b: &self.b.view, out, alpha: self.alpha, bias, addend, gate, routed };
             self.device.launch_program(&program, &kernel, &call)
         })

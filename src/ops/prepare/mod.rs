@@ -10,6 +10,7 @@ use std::ops::Range;
 pub use layout::PreparedLayout;
 
 use super::matmul::{gathered_format, plan};
+use super::target::{Detours, is_in_vectors};
 use crate::backend::{Kernel, PlaneView, View, arguments};
 use crate::error::ensure;
 use crate::plan::{Operand, Order};
@@ -84,6 +85,19 @@ impl Device {
         self.reorder(&weight.view, &stored.view).map(|()| stored)
     }
 
+    /// [`Self::unprepare`], into `out`, which has the weight's format, shape and act-order, and is transposed if it is.
+    /// Once warm, this allocates nothing.
+    pub fn unprepare_into(&self, Prepared(weight): &Prepared, out: &mut Tensor) -> Result<()> {
+        self.check_owns("the weight", weight)?;
+        let transposed = weight.view.transposed;
+        let [weight, out] = [weight, out].map(|side| if transposed { side.transpose() } else { side.clone() });
+        self.check_copy_target(&[&weight], &out, weight.format(), weight.shape())?;
+        let mut detours = Detours::new(self);
+        let target = detours.stand_in("unprepared", &out.view, |_, plane| is_in_vectors(plane))?;
+        self.reorder(&View { transposed, ..weight.view }, &View { transposed, ..target })?;
+        detours.finish(None)
+    }
+
     /// Copies a weight between two views, of which at least one is in stored order.
     fn reorder(&self, source: &View, target: &View) -> Result<()> {
         match (source.order, target.order) {
@@ -118,8 +132,12 @@ impl Prepare<'_> {
         let order = plan::prepared_order(device.hardware(), self.source()?.operand(), gathered.unwrap_or(activations));
         let allocate =
             |element, shape, alignment| PlaneView::allocate_aligned(device.stream(), element, shape, alignment);
-        let view =
-            layout::prepared_view(device, Operand { transposed, order, ..Operand::new(format) }, shape, allocate)?;
+        let view = layout::prepared_view(
+            device.hardware(),
+            Operand { transposed, order, ..Operand::new(format) },
+            shape,
+            allocate,
+        )?;
         Ok(Prepared(Tensor { device: device.clone(), view: View { perm: weight.view.perm.clone(), ..view } }))
     }
 
@@ -130,6 +148,12 @@ impl Prepare<'_> {
         let kind = |view: &View| (view.format, view.shape, view.transposed);
         ensure!(kind(source) == kind(&out.view), InvalidInput, "{:?} can't be prepared into {out:?}", self.weight);
         ensure!(!source.may_overlap(&out.view), InvalidInput, "the output overlaps the weight");
+        let belongs_to_stack = out.view.perm.as_ref().is_some_and(|perm| perm.is_slice);
+        ensure!(
+            !belongs_to_stack || source.has_order_of(&out.view),
+            InvalidInput,
+            "the output is part of a stack, which keeps its act-orders, and the weight has another"
+        );
         out.view.perm.clone_from(&source.perm);
         self.device.reorder(source, &out.view)
     }

@@ -41,6 +41,7 @@ pub struct Routing<'a> {
     origin: Origin<'a>,
     weights: Option<&'a Tensor>,
     expert_map: Option<&'a Tensor>,
+    needs_table: bool,
 }
 
 impl<'a> From<Router<'a>> for Routing<'a> {
@@ -80,7 +81,12 @@ impl<'a> Routing<'a> {
     }
 
     fn of(origin: Origin<'a>) -> Self {
-        Self { origin, weights: None, expert_map: None }
+        Self { origin, weights: None, expert_map: None, needs_table: false }
+    }
+
+    /// If so, even one token's routes are sorted.
+    pub(super) fn needing_table(self, needs_table: bool) -> Self {
+        Self { needs_table, ..self }
     }
 
     pub(super) fn is_by_offsets(&self) -> bool {
@@ -207,7 +213,7 @@ impl<'a> Routing<'a> {
         tile_rows: [u32; 2],
     ) -> Result<Option<Sorted>> {
         let is_few = routes.rows == 1 && routes.cols <= MOST_CHOICES;
-        if !is_few || self.expert_map.is_some() || device.hardware().matrix_gpu().is_none() {
+        if !is_few || self.needs_table || self.expert_map.is_some() || device.hardware().matrix_gpu().is_none() {
             return Ok(None);
         }
         let (ids, weights) = match self.origin {

@@ -4,6 +4,7 @@
 //! and then by number, with those that no expert takes last. A place is a position in that order.
 
 use crate::Shape;
+use crate::backend::PlaneView;
 
 /// For each place, its route.
 pub(crate) const ROUTES: usize = 0;
@@ -29,4 +30,10 @@ pub(crate) fn shape(routes: usize) -> Shape {
 pub(crate) fn most_tiles(routes: usize, experts: usize, tile_rows: u32) -> usize {
     let in_use = routes.min(experts);
     in_use + (routes - in_use) / tile_rows as usize
+}
+
+/// The row [`EXPERTS`] of `table`.
+pub(crate) fn experts_of(table: &PlaneView) -> PlaneView {
+    let routes = table.shape.cols - shape(0).cols;
+    PlaneView { shape: Shape::from([1, routes]), offset: table.row_offset(0, EXPERTS), ..table.clone() }
 }

@@ -17,7 +17,7 @@ use super::{Sizes, oracle};
 use crate::format::Clamp;
 use crate::hardware::Hardware;
 use crate::ops::matmul::plan::{self, Pairing, Problem, Routed, Signature};
-use crate::{Device, Element, Format, Gate, HostTensor, Matmul, Op, Plane, Result, Shape, Tensor, Weight};
+use crate::{Device, Element, Format, Gate, Matmul, Op, Result, Shape, Tensor, Weight};
 
 /// Where the two factors of a gate lie.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,7 +64,13 @@ pub(super) struct Call {
     pub gating: Option<Gating>,
     pub scheme: Option<Scheme>,
     pub rows: Rows,
-    pub act_order: bool,
+    pub act_order: Option<ActOrder>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum ActOrder {
+    Shared,
+    ForEachExpert,
 }
 
 /// B and what goes with it.
@@ -73,7 +79,8 @@ pub(super) struct Weights {
     pub b: Matrix,
     pub up: Option<Matrix>,
     pub bias: Option<Matrix>,
-    perm: Option<Vec<u32>>,
+    /// None, one for the stack, or one for each matrix.
+    perms: Vec<Vec<u32>>,
 }
 
 pub(super) struct PlacedWeights {
@@ -107,7 +114,7 @@ impl Call {
     /// Neither routed nor gated yet.
     fn new(pair: [Format; 2]) -> Self {
         let product = Product { output: Element::F32, ..Product::new(pair) };
-        Self { product, gating: None, scheme: None, rows: Rows::Tokens, act_order: false }
+        Self { product, gating: None, scheme: None, rows: Rows::Tokens, act_order: None }
     }
 
     pub fn routed(pair: [Format; 2], scheme: Scheme) -> Self {
@@ -156,9 +163,10 @@ impl Call {
         let b = self.product.b.matrix(rng, data, [experts, if up.is_some() { n } else { both }, k]);
         let biases = if rng.u8(..4) == 0 { 1 } else { experts };
         let bias = self.product.bias.map(|element| data.matrix(rng, Format::plain(element), [biases, 1, both]));
-        let mut perm = self.act_order.then(|| (0..k as u32).collect::<Vec<u32>>());
-        perm.iter_mut().for_each(|perm| rng.shuffle(perm));
-        Weights { b, up, bias, perm }
+        let orders = self.act_order.map_or(0, |order| if order == ActOrder::Shared { 1 } else { experts });
+        let mut perms = vec![Vec::from_iter(0..k as u32); orders];
+        perms.iter_mut().for_each(|perm| rng.shuffle(perm));
+        Weights { b, up, bias, perms }
     }
 
     pub fn addend(&self, rng: &mut Rng, shape: [usize; 2], data: Data) -> Option<Matrix> {
@@ -186,12 +194,12 @@ impl Call {
         Inputs { a, weights, addend: self.addend(rng, [tokens, n], data), routes, sizes, data }
     }
 
-    pub fn place_weights(&self, device: &Device, Weights { b, up, bias, perm }: &Weights) -> Result<PlacedWeights> {
+    pub fn place_weights(&self, device: &Device, Weights { b, up, bias, perms }: &Weights) -> Result<PlacedWeights> {
         let place = |side: Side, matrix: &Matrix| {
-            let Some(perm) = perm else { return self.product.weight(device, side.place(device, matrix)?) };
-            let planes = matrix.planes.iter().map(|(&plane, grid)| (plane, grid.pack()));
-            let planes = planes.chain([(Plane::Perm, bytemuck::cast_slice(perm).to_vec())]);
-            self.product.weight(device, device.upload_planes(&HostTensor::new(matrix.format, matrix.shape, planes)?)?)
+            let mut stored = side.place(device, matrix)?;
+            let perms: Vec<&[u8]> = perms.iter().map(|perm| bytemuck::cast_slice(perm)).collect();
+            stored.view.perm = (!perms.is_empty()).then(|| device.upload_orders(&perms)).transpose()?;
+            self.product.weight(device, stored)
         };
         let bias = bias.as_ref().map(|bias| Placed::new(device, bias, self.product.output_alignment)).transpose()?;
         let up = self.up_side().zip(up.as_ref()).map(|(side, up)| place(side, up)).transpose()?;
@@ -228,7 +236,8 @@ impl Call {
             };
             let token = if routes.is_some() { route / top } else { route % tokens };
             let row = &a[if self.rows == Rows::Tokens { token } else { route } * k..][..k];
-            let stored = (0..k).map(|place| row[weights.perm.as_ref().map_or(place, |perm| perm[place] as usize)]);
+            let perm = weights.perms.get(expert).or(weights.perms.first());
+            let stored = (0..k).map(|place| row[perm.map_or(place, |perm| perm[place] as usize)]);
             let (row, slacks): (Vec<f64>, Vec<f64>) = stored.map(|value| (value.value, value.slack)).unzip();
             let unsure: Vec<usize> = (0..k).filter(|&place| slacks[place] > 0.0).collect();
             let factor = |col: usize| {
@@ -368,7 +377,7 @@ impl fmt::Display for Call {
             self.scheme.map(|scheme| scheme.to_string()),
             (self.rows == Rows::Routes).then(|| "stacked".into()),
             (self.rows == Rows::ScatteredRoutes).then(|| "scattered".into()),
-            self.act_order.then(|| "act-order".into()),
+            self.act_order.map(|order| if order == ActOrder::Shared { "act-order" } else { "act-orders" }.into()),
         ];
         write!(f, "{}", self.product)?;
         parts.into_iter().flatten().try_for_each(|part: String| write!(f, "/{part}"))

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::super::case::{Cases, formats, pairs, pick};
 use super::super::data::Data;
-use super::call::{Call, Factors, Gating, Rows};
+use super::call::{ActOrder, Call, Factors, Gating, Rows};
 use super::routes::{Map, Scheme, Stray};
 use super::{FLOATS, Sizes, W4A16, pinned, ranges, sized_case, usual_case};
 use crate::format::Clamp;
@@ -65,7 +65,7 @@ fn add_layouts(cases: &mut Cases) {
         let call = |pair| Call::gated(pair, Gating { factors, ..Gating::SWIGLU });
         calls.extend([
             Call { rows: Rows::Routes, ..call(W4A16).with(|product| product.bias = Some(Element::Bf16)) },
-            Call { act_order: true, ..call(W4A16).prepared() },
+            Call { act_order: Some(ActOrder::Shared), ..call(W4A16).prepared() },
             call([Format::BF16; 2]).with(|product| product.a.transposed = true),
             call([Format::BF16, Format::MXFP8]).with(|product| product.b.transposed = true),
             call([Format::BF16, Format::NVFP4]).prepared(),

@@ -7,7 +7,7 @@ use super::super::case::{Case, Cases, Checked, expect_all, formats, pairs};
 use super::super::data::Data;
 use super::super::placement::Placed;
 use super::super::product::{Addend, plan_of};
-use super::call::{Call, Factors, Gating, Rows};
+use super::call::{ActOrder, Call, Factors, Gating, Rows};
 use super::router::Choice;
 use super::routes::{Map, Origin, Scheme, Spread, Stray};
 use super::{Sizes, W4A16, oracle};
@@ -131,6 +131,11 @@ pub(super) fn add(cases: &mut Cases) {
         let Layer { first, second } = Layer::new([Format::BF16, Format::MXFP4], gating, Scheme::COMBINED);
         let second = second.with(|product| (product.bias, product.addend) = (Some(Element::Bf16), Some(addend)));
         layers.push(Layer { first: first.with(|product| product.bias = Some(Element::Bf16)), second });
+    }
+    for gating in [Gating::SWIGLU, separate] {
+        let Layer { first, second } = Layer::new(W4A16, gating, by_router(Choice::QWEN));
+        let [first, second] = [first, second].map(|call| Call { act_order: Some(ActOrder::ForEachExpert), ..call });
+        layers.push(Layer { first, second });
     }
     let quantized = pairs("e4m3-g128:e4m3-128x128 mxfp8:mxfp4 int8-row:int8-row int8-g32:int4-g32");
     for (pair, hidden) in quantized.into_iter().zip(formats("e4m3-g128 mxfp8 int8-row int8-g32")) {

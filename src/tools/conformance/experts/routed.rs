@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::super::case::{Cases, pairs, pick};
 use super::super::data::Data;
 use super::super::product::Addend;
-use super::call::{Call, Inputs, Rows};
+use super::call::{ActOrder, Call, Inputs, Rows};
 use super::router::Choice;
 use super::routes::{Map, Origin, Scheme, Spread, Stray};
 use super::{FLOATS, Sizes, W4A16, pinned, ranges, sized_case, usual_case};
@@ -93,13 +93,29 @@ fn add_layouts(cases: &mut Cases) {
         calls.extend([
             call(W4A16).with(|product| product.b.transposed = true).prepared(),
             call(W4A16).with(|product| product.a.alignment = 4).prepared(),
-            Call { act_order: true, ..call(W4A16) },
-            Call { act_order: true, ..call([Format::MXFP8, Format::INT4_G128]).prepared() },
+            Call { act_order: Some(ActOrder::Shared), ..call(W4A16) },
+            Call { act_order: Some(ActOrder::Shared), ..call([Format::MXFP8, Format::INT4_G128]).prepared() },
             Call { rows: Rows::Routes, ..call([Format::INT8_ROW; 2]) },
             Call { rows: Rows::ScatteredRoutes, ..call(W4A16) },
         ]);
     }
     cases.add(1, calls.into_iter().map(|call| usual_case("experts/layout", call)));
+}
+
+fn add_act_orders(cases: &mut Cases) {
+    let stray = Scheme { map: Some(Map::Some(Element::I32)), stray: Some(Stray::Id), ..Scheme::COMBINED };
+    let by_offsets = Scheme { origin: OFFSETS[0], ..Scheme::IDS };
+    let mut calls = Vec::new();
+    for pair in pairs("bf16:int4-g128 f32:int4-g32-f16-zp mxfp8:int4-g128 int8-row:int8-g32") {
+        calls.extend([
+            Call::routed(pair, Scheme::IDS).prepared(),
+            Call { rows: Rows::Routes, ..Call::routed(pair, stray) },
+            Call::routed(pair, by_offsets),
+            Call { scheme: None, ..Call::routed(pair, Scheme::IDS) },
+        ]);
+    }
+    let act_order = Some(ActOrder::ForEachExpert);
+    cases.add(1, calls.into_iter().map(|call| usual_case("experts/layout", Call { act_order, ..call })));
 }
 
 /// Each route's result is past f16's largest, and the weighted sum is not.
@@ -137,6 +153,7 @@ pub(super) fn add(cases: &mut Cases) {
     add_routings(cases);
     add_sizes(cases);
     add_layouts(cases);
+    add_act_orders(cases);
     add_epilogues(cases);
     ranges::add(cases, "experts", any_call);
 }
