@@ -10,7 +10,6 @@
 // A workgroup's rows, and the keys that it takes in one step.
 @param const ROWS = 4u;
 @param const KEYS = 64u;
-@param const SPLITS = 8u;
 // merge.wesl finishes the results.
 @param const IS_PARTIAL = true;
 
@@ -18,6 +17,7 @@
 @param var<uniform> scale: f32;
 @param var<uniform> window: u32;
 @param var<uniform> capacity: u32;
+@param var<uniform> splits: u32;
 
 const QUADS = HEAD_DIM / 4u;
 const OCTETS = HEAD_DIM / 8u;

@@ -1,6 +1,6 @@
 // From a row's weighted sums to the output, either at once or by way of merge.wesl.
 
-import package::attention::floats as sinks;
+import package::lib::floats as sinks;
 import package::attention::options::{HEAD_DIM, IS_PARTIAL};
 import package::attention::output as out;
 import package::attention::rows::{check_position, is_real, place_of, query_head};

@@ -1,7 +1,7 @@
 // What a row of the job stands for: a head of a token, its query, and the keys that it sees.
 
 import package::attention::options::{GROUP, HEAD_DIM, ROWS_PER_TOKEN, capacity, window};
-import package::attention::floats as query;
+import package::lib::floats as query;
 import package::lib::faults::{POSITION_FAULT, report_fault, widened};
 import package::lib::launch::has_row;
 import package::lib::plane as positions;

@@ -29,29 +29,27 @@ var<workgroup> team_totals: array<vec4<f32>, TEAMS>;
 fn join_teams(tile: Tile, thread: u32, sums: array<mat2x4<f32>, ROWS>, peaks: vec4<f32>, totals: vec4<f32>) {
     let team = thread / OCTETS;
     let octet = thread % OCTETS;
-    let row = team % ROWS;
-    if octet == 0u && team < TEAMS {
-        team_peaks[team] = peaks;
-        team_totals[team] = totals;
-    }
-    var softmax = Softmax(LOWEST, 0.0);
-    @unroll var factors: array<f32, TEAMS>;
-    @unroll for (var half = 0u; half < 2u; half++) {
-        workgroupBarrier();
-        @unroll for (var i = 0u; i < ROWS; i++) { exchange[i * THREADS + thread] = sums[i][half]; }
+    if octet == 0u && team < TEAMS { team_peaks[team] = peaks; }
+    workgroupBarrier();
+    var peak = vec4(LOWEST);
+    for (var other = 0u; other < TEAMS; other++) { peak = max(peak, team_peaks[other]); }
+    let fading = exp2(peaks - peak);
+    if octet == 0u && team < TEAMS { team_totals[team] = totals * fading; }
+    for (var half = 0u; half < 2u; half++) {
+        @unroll for (var i = 0u; i < ROWS; i++) {
+            exchange[i * THREADS + thread] = select(sums[i][0], sums[i][1], half == 1u) * fading[i];
+        }
         workgroupBarrier();
         if team < ROWS {
-            @if(half == 0u) {
-                @unroll for (var i = 0u; i < TEAMS; i++) { softmax.peak = max(softmax.peak, team_peaks[i][row]); }
-                @unroll for (var i = 0u; i < TEAMS; i++) {
-                    factors[i] = exp2(team_peaks[i][row] - softmax.peak);
-                    softmax.total += factors[i] * team_totals[i][row];
-                }
-            }
             var joined = vec4(0.0);
-            @unroll for (var i = 0u; i < TEAMS; i++) { joined += factors[i] * exchange[row * THREADS + i * OCTETS + octet]; }
-            emit(tile, row, 2u * octet + half, joined, softmax);
+            var total = 0.0;
+            for (var other = 0u; other < TEAMS; other++) {
+                joined += exchange[team * THREADS + other * OCTETS + octet];
+                total += team_totals[other][team];
+            }
+            emit(tile, team, 2u * octet + half, joined, Softmax(peak[team], total));
         }
+        workgroupBarrier();
     }
 }
 

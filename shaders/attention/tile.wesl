@@ -1,6 +1,6 @@
 // A workgroup's rows, and the keys that they see.
 
-import package::attention::options::{KEYS, ROWS, SPLITS, THREADS};
+import package::attention::options::{KEYS, ROWS, THREADS, splits};
 import package::attention::rows::{NO_KEYS, Span, span_of};
 import package::lib::launch::{Workgroup, locate_tile, params, workgroup_index};
 
@@ -26,11 +26,11 @@ fn share_of_keys(tile: Tile, thread: u32) -> Span {
     workgroupBarrier();
     if thread == 0u {
         var whole = NO_KEYS;
-        @unroll for (var row = 0u; row < ROWS; row++) {
+        for (var row = 0u; row < ROWS; row++) {
             whole = Span(min(whole.start, spans[row].start), max(whole.end, spans[row].end));
         }
         let first = min(whole.start, whole.end);
-        let length = (whole.end - first + SPLITS * KEYS - 1u) / (SPLITS * KEYS) * KEYS;
+        let length = (whole.end - first + splits * KEYS - 1u) / (splits * KEYS) * KEYS;
         let start = first + tile.split * length;
         walk = Span(start, min(start + length, whole.end));
     }

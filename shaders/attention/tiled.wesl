@@ -26,7 +26,7 @@ var<workgroup> has_spoilt_octets: u32;
 fn needs_repair(tile: Tile, thread: u32) -> bool {
     if thread == 0u { atomicStore(&spoilt_octets, 0u); }
     var spoilt = false;
-    @unroll for (var i = 0u; i < 8u; i++) {
+    for (var i = 0u; i < 8u; i++) {
         spoilt |= is_spoilt(tile, thread / OCTETS * 4u + i / 2u, thread % OCTETS * 2u + i % 2u);
     }
     workgroupBarrier();
@@ -81,7 +81,7 @@ fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32) {
 
         // Weigh them against the band's new peaks.
         let earlier_peaks = peaks;
-        @unroll for (var other = 0u; other < OCTETS; other++) { peaks = max(peaks, offers[band * OCTETS + other]); }
+        for (var other = 0u; other < OCTETS; other++) { peaks = max(peaks, offers[band * OCTETS + other]); }
         let fading = exp2(earlier_peaks - peaks);
         totals *= fading;
         @unroll for (var row = 0u; row < 4u; row++) { sums[row] *= fading[row]; }
@@ -118,9 +118,14 @@ fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32) {
     offers[thread] = totals;
     workgroupBarrier();
     totals = vec4(0.0);
-    @unroll for (var other = 0u; other < OCTETS; other++) { totals += offers[band * OCTETS + other]; }
-    @unroll for (var i = 0u; i < 8u; i++) {
-        const ROW = i / 2u;
-        emit(tile, 4u * band + ROW, 2u * lane + i % 2u, sums[ROW][i % 2u], Softmax(peaks[ROW], totals[ROW]));
+    for (var other = 0u; other < OCTETS; other++) { totals += offers[band * OCTETS + other]; }
+    // A loop keeps this code small. Registers can't be indexed, so after each turn they move up.
+    for (var row = 4u * band; row < 4u * band + 4u; row++) {
+        for (var half = 0u; half < 2u; half++) {
+            emit(tile, row, 2u * lane + half, select(sums[0][0], sums[0][1], half == 1u), Softmax(peaks.x, totals.x));
+        }
+        @unroll for (var i = 1u; i < 4u; i++) { sums[i - 1u] = sums[i]; }
+        peaks = peaks.yzwx;
+        totals = totals.yzwx;
     }
 }

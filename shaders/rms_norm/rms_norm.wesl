@@ -1,19 +1,20 @@
 // RMS norm. A workgroup takes one row, in sweeps in which each invocation holds four neighbouring values.
+// The loads of a few sweeps, a lap, are issued together: a decoder's one row waits for memory and little else.
 
 import package::lib::blocks::{BLOCK_COLS, ELEMENT, FORMAT, IS_SCALED};
 import package::lib::element::{Element, F16, code_mask};
+import package::lib::floats as weight;
+import package::lib::floats as x;
 import package::lib::launch::{Workgroup, locate_tile, params, quad_within, workgroup_index};
 import package::lib::opaque::as_written;
 import package::lib::plane as scale;
-import package::lib::plane as weight;
-import package::lib::plane as x;
-import package::lib::quads::{from_float, to_float};
+import package::lib::quads::from_float;
 import package::lib::rule::{Range, choose_block, decode_block, quantize};
-import package::lib::soft_float::{INFINITY, ONE, is_nan, magnitude, soft_add};
+import package::lib::soft_float::{INFINITY, ONE, is_nan, magnitude};
 import package::lib::store as out;
-import package::lib::store as residual;
+import package::rms_norm::residual as residual;
 
-@param const THREADS = 128u;
+@param const THREADS = 256u;
 @param const WIDTH = 4096u;
 @param const ROUNDING: Element = F16;
 @param const HAS_RESIDUAL = true;
@@ -21,89 +22,90 @@ import package::lib::store as residual;
 
 const SWEEP = 4u * THREADS;
 const SCALES_ROWS = BLOCK_COLS > SWEEP;
-const INPUT_BITS = x::BITS;
+const TURNS = min(WIDTH / SWEEP, 4u);
+const LAP = TURNS * SWEEP;
 
 // Squares are summed twice, once of values times this, so that one of the two sums is within f32's range.
 const SHRINK = 0x1p-80f;
 
+const TEAMS = 16u;
+
 var<workgroup> sums: array<vec2<f32>, THREADS>;
+var<workgroup> team_sums: array<vec2<f32>, TEAMS>;
 var<workgroup> peaks: array<u32, THREADS>;
 
-fn is_inside(first: vec3<u32>) -> vec4<bool> { return quad_within(first.z, 0u, params.end.col); }
+// A quad from each sweep of a lap.
+struct Lap { quads: array<vec4<f32>, TURNS> }
 
-fn input_codes(first: vec3<u32>) -> vec4<u32> {
-    var codes: vec4<u32>;
-    @unroll for (var i = 0u; i < 4u; i++) { codes[i] = x::code(first + vec3(0u, 0u, i)); }
-    return codes;
-}
-
-@if(HAS_RESIDUAL)
-fn residual_codes(first: vec3<u32>) -> vec4<u32> {
-    let unit = residual::units[residual::index_at(first)];
-    @if(INPUT_BITS == 32u) return unit;
-    @else return (unit.xxyy >> vec4(0u, 16u, 0u, 16u)) & vec4(0xFFFFu);
-}
+fn place_of(first: vec3<u32>, turn: u32) -> vec3<u32> { return first + vec3(0u, 0u, turn * SWEEP); }
 
 // Values past the row's end are zeros.
-fn values_of(first: vec3<u32>, codes: vec4<u32>) -> vec4<f32> {
-    let kept = select(vec4(0u), codes, is_inside(first));
-    var values: vec4<f32>;
-    @unroll for (var i = 0u; i < 4u; i++) { values[i] = to_float(x::ELEMENT, kept[i]); }
-    return values;
+fn inside(first: vec3<u32>, values: vec4<f32>) -> vec4<f32> {
+    return bitcast<vec4<f32>>(select(vec4(0u), bitcast<vec4<u32>>(values), quad_within(first.z, 0u, params.end.col)));
 }
 
-// The sum is made in integers, since a shader's own may flush subnormals and the residual keeps it.
-@if(HAS_RESIDUAL)
-fn add_to_residual(first: vec3<u32>) -> vec4<u32> {
-    let given = bitcast<vec4<u32>>(values_of(first, input_codes(first)));
-    let earlier = bitcast<vec4<u32>>(values_of(first, residual_codes(first)));
-    var codes: vec4<u32>;
-    for (var i = 0u; i < 4u; i++) { codes[i] = residual::encoded(soft_add(given[i], earlier[i])); }
-    residual::store_quad(first, codes);
-    return codes;
+// The input, once it has been added to any residual.
+fn add_lap(first: vec3<u32>) -> Lap {
+    var lap: Lap;
+    @if(HAS_RESIDUAL) var earlier: Lap;
+    @unroll for (var turn = 0u; turn < TURNS; turn++) {
+        lap.quads[turn] = inside(place_of(first, turn), x::load_quad(place_of(first, turn)));
+        @if(HAS_RESIDUAL) earlier.quads[turn] = inside(place_of(first, turn), residual::load_sums(place_of(first, turn)));
+    }
+    @if(HAS_RESIDUAL) @unroll for (var turn = 0u; turn < TURNS; turn++) {
+        lap.quads[turn] = residual::store_sums(place_of(first, turn), lap.quads[turn], earlier.quads[turn]);
+    }
+    return lap;
 }
 
-// Adds the residual, and gives the two numbers that each value is multiplied by in turn.
-fn measure(row: vec2<u32>, thread: u32) -> vec2<f32> {
+// A quad of that again. An invocation reads back only the sums that it stored itself.
+fn added_quad(first: vec3<u32>) -> vec4<f32> {
+    @if(HAS_RESIDUAL) return residual::load_sums(first);
+    @else return x::load_quad(first);
+}
+
+fn gains_at(col: u32) -> vec4<f32> { return weight::load_quad(vec3(0u, 0u, col)); }
+
+fn squares_of(lap: Lap) -> vec2<f32> {
     var squares = vec4(0.0);
     var shrunk_squares = vec4(0.0);
-    for (var col = 4u * thread; col < params.end.col; col += SWEEP) {
-        let first = vec3(row, col);
-        @if(HAS_RESIDUAL) let values = values_of(first, add_to_residual(first));
-        @else let values = values_of(first, input_codes(first));
-        let shrunk = as_written(values * SHRINK);
-        squares += values * values;
+    @unroll for (var turn = 0u; turn < TURNS; turn++) {
+        let shrunk = as_written(lap.quads[turn] * SHRINK);
+        squares += lap.quads[turn] * lap.quads[turn];
         shrunk_squares += shrunk * shrunk;
     }
+    return vec2(dot(squares, vec4(1.0)), dot(shrunk_squares, vec4(1.0)));
+}
 
-    sums[thread] = vec2(dot(squares, vec4(1.0)), dot(shrunk_squares, vec4(1.0)));
-    for (var half = THREADS / 2u; half > 0u; half /= 2u) {
-        workgroupBarrier();
-        if thread < half { sums[thread] += sums[thread + half]; }
+// From each invocation's squares, the two numbers that each value is multiplied by in turn.
+fn factors_of(thread: u32, squares: vec2<f32>) -> vec2<f32> {
+    sums[thread] = squares;
+    workgroupBarrier();
+    if thread < TEAMS {
+        var total = vec2(0.0);
+        for (var member = 0u; member < THREADS; member += TEAMS) { total += sums[member + thread]; }
+        team_sums[thread] = total;
     }
     workgroupBarrier();
-    let is_huge = sums[0].y > 0x1p-40f;
+    var total = vec2(0.0);
+    for (var team = 0u; team < TEAMS; team++) { total += team_sums[team]; }
+    let is_huge = total.y > 0x1p-40f;
     let shrink = select(1.0, SHRINK, is_huge);
-    let mean = select(sums[0].x, sums[0].y, is_huge) / f32(params.end.col);
+    let mean = select(total.x, total.y, is_huge) / f32(params.end.col);
     return vec2(shrink, inverseSqrt(mean + epsilon * shrink * shrink));
 }
 
-// In the type ROUNDING. An invocation reads back only the sums that it stored itself.
-fn result_codes(first: vec3<u32>, factors: vec2<f32>) -> vec4<u32> {
-    @if(HAS_RESIDUAL) let values = values_of(first, residual_codes(first));
-    @else let values = values_of(first, input_codes(first));
+// In the type ROUNDING.
+fn result_codes(values: vec4<f32>, gains: vec4<f32>, factors: vec2<f32>) -> vec4<u32> {
     let normalized = as_written(as_written(values * factors.x) * factors.y);
     var codes: vec4<u32>;
-    @unroll for (var i = 0u; i < 4u; i++) {
-        let gain = to_float(weight::ELEMENT, weight::code(vec3(0u, 0u, first.z + i)));
-        codes[i] = from_float(ROUNDING, normalized[i] * gain);
-    }
+    @unroll for (var i = 0u; i < 4u; i++) { codes[i] = from_float(ROUNDING, normalized[i] * gains[i]); }
     return codes;
 }
 
-// The same, as the bits of f32.
+// The same for a quad of the row, as the bits of f32.
 fn result_bits(first: vec3<u32>, factors: vec2<f32>) -> vec4<u32> {
-    return bitcast<vec4<u32>>(values_of(first, result_codes(first, factors)));
+    return bitcast<vec4<u32>>(inside(first, x::from_codes(result_codes(added_quad(first), gains_at(first.z), factors))));
 }
 
 // The largest magnitude. A NaN is above all, unless the output has a code for it.
@@ -157,11 +159,29 @@ fn store_quantized(row: vec2<u32>, thread: u32, factors: vec2<f32>) {
 fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32) {
     let row = locate_tile(workgroup_index(group), vec2(1u, WIDTH), 1u).xy;
     if row.x >= params.end.batch { return; }
-    let factors = measure(row, thread);
+    let start = vec3(row, 4u * thread);
+    var gains: Lap;
+    @if(!IS_SCALED) @unroll for (var turn = 0u; turn < TURNS; turn++) { gains.quads[turn] = gains_at(place_of(start, turn).z); }
+
+    // The laps go backwards, so that the first stays in registers.
+    var lap: Lap;
+    var squares = vec2(0.0);
+    for (var laps = (params.end.col + LAP - 1u) / LAP; laps > 0u; laps--) {
+        lap = add_lap(place_of(start, (laps - 1u) * TURNS));
+        squares += squares_of(lap);
+    }
+    let factors = factors_of(thread, squares);
+
     @if(IS_SCALED) store_quantized(row, thread, factors);
-    @else {
-        for (var col = 4u * thread; col < params.end.col; col += SWEEP) {
-            out::store_quad(vec3(row, col), result_codes(vec3(row, col), factors));
+    @else for (var first = start; first.z < params.end.col; first.z += LAP) {
+        if first.z >= LAP {
+            @unroll for (var turn = 0u; turn < TURNS; turn++) {
+                lap.quads[turn] = added_quad(place_of(first, turn));
+                gains.quads[turn] = gains_at(place_of(first, turn).z);
+            }
+        }
+        @unroll for (var turn = 0u; turn < TURNS; turn++) {
+            out::store_quad(place_of(first, turn), result_codes(lap.quads[turn], gains.quads[turn], factors));
         }
     }
 }

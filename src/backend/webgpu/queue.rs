@@ -149,6 +149,11 @@ impl Queue {
         submissions.try_for_each(|commands| self.send(commands))
     }
 
+    #[cfg(test)]
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.len()
+    }
+
     fn send(&mut self, commands: wgpu::CommandBuffer) -> Result<()> {
         let (gpu, staged) = (&*self.gpu, std::mem::take(&mut self.staged_bytes));
         let index = gpu.submit_encoded(commands)?;

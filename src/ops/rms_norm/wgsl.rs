@@ -4,9 +4,9 @@ use super::{RmsNormCall, RmsNormKernel};
 use crate::backend::arguments;
 use crate::backend::wgsl::{Access, Axis, Bindings, Grid, Module, Piece, Script, Shader, WgslKernel};
 use crate::hardware::Adapter;
-use crate::{Plane, Result, Shape};
+use crate::{Element, Plane, Result, Shape};
 
-const THREADS: u32 = 128;
+const THREADS: u32 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct RmsNormShader {
@@ -23,7 +23,7 @@ arguments! {
 
 impl RmsNormKernel {
     fn shader(self, cols: usize) -> RmsNormShader {
-        RmsNormShader { kernel: self, width: (cols as u32).next_power_of_two().max(4096) }
+        RmsNormShader { kernel: self, width: (cols as u32).next_power_of_two().max(4 * THREADS) }
     }
 }
 
@@ -31,7 +31,8 @@ impl Shader for RmsNormShader {
     type Scalars = Epsilon;
 
     fn describe(&self) -> Module {
-        let RmsNormKernel { input, weight, output, has_residual, .. } = self.kernel;
+        let RmsNormKernel { input, weight, output, has_residual, is_aligned } = self.kernel;
+        let read = |element: Element| Access::Read(if is_aligned { element.bits() / 8 } else { 1 });
         let mut module = Module::new("rms_norm/rms_norm", Grid::workgroup_for_each([1, self.width]));
         module
             .block_format(output)
@@ -39,8 +40,8 @@ impl Shader for RmsNormShader {
             .constant("WIDTH", self.width)
             .constant("ROUNDING", self.kernel.rounding())
             .constant("HAS_RESIDUAL", has_residual)
-            .plane("x", input, Access::Read(1))
-            .plane("weight", weight, Access::Read(1))
+            .plane("x", input, read(input))
+            .plane("weight", weight, read(weight))
             .quad_output(output.element, true)
             .side_planes("", output, Access::Atomic);
         if has_residual {

@@ -1,5 +1,6 @@
 //! What only the backend's insides can bring about.
 
+mod bundles;
 mod experts;
 mod wide_subgroups;
 

@@ -25,7 +25,6 @@ enum Pass {
 struct AttentionShader {
     kernel: AttentionKernel,
     tiling: Tiling,
-    splits: u32,
     pass: Pass,
 }
 
@@ -34,6 +33,7 @@ arguments! {
         value scale: f32,
         value window: u32,
         value capacity: u32,
+        value splits: u32,
     }
 }
 
@@ -42,19 +42,23 @@ impl AttentionKernel {
     fn planes(&self) -> usize {
         4 + 2 * self.cache.planes().count() + usize::from(self.sinks.is_some())
     }
+
+    /// What one split leaves for a row: its sums, and a quad for its softmax.
+    fn partial_words(&self) -> usize {
+        self.head_dim as usize + 4
+    }
 }
 
 impl Shader for AttentionShader {
     type Scalars = Scalars;
 
     fn describe(&self) -> Module {
-        let Self { kernel, tiling, splits, pass } = *self;
+        let Self { kernel, tiling, pass } = *self;
         let mut module = if pass == Pass::Merge { Module::elementwise("attention/merge", 4) } else { self.walk() };
         module
             .constant("HEAD_DIM", kernel.head_dim)
             .constant("GROUP", kernel.group)
             .constant("ROWS_PER_TOKEN", tiling.rows_per_token)
-            .constant("SPLITS", splits)
             .constant("IS_PARTIAL", pass == Pass::Partial)
             .constant("HAS_SINKS", kernel.sinks.is_some())
             .plane("positions", Element::I32, Access::Read(1));
@@ -111,6 +115,7 @@ impl AttentionShader {
     }
 
     fn dispatch(&self, call: &AttentionCall, partial: Option<&PlaneView>, script: &mut dyn Script) -> Result<()> {
+        let splits = partial.map_or(1, |plane| plane.shape.cols / self.kernel.partial_words()) as u32;
         let Shape { batch: heads, rows: capacity, cols: head_dim } = call.keys.shape;
         let by_token = [Axis::ROW.per(self.tiling.rows_per_token), Axis::WHOLE];
         let mut bindings = Bindings::new()
@@ -119,40 +124,45 @@ impl AttentionShader {
             .plane("sinks", call.sinks, [Axis::WHOLE; 2])
             .plane("out", call.out, by_token)
             .plane("fault_record", call.fault_record, [Axis::WHOLE; 2]);
-        let mut whole = Piece::whole([heads, self.rows(call), head_dim].into(), self.splits as usize);
+        let mut whole = Piece::whole([heads, self.rows(call), head_dim].into(), splits as usize);
         if self.pass != Pass::Merge {
             bindings = bindings
                 .plane("query", call.queries, by_token)
                 .tensor("keys", "keys_", call.keys, [Axis::WHOLE; 2])
                 .tensor("values", "values_", call.values, [Axis::WHOLE; 2]);
             // K only counts the work, and is never cut.
-            let products = 2 * head_dim as u64 * self.reach(call).div_ceil(self.splits.into());
-            (whole.end[2], whole.end[3]) = (self.splits.into(), products);
+            let products = 2 * head_dim as u64 * self.reach(call).div_ceil(splits.into());
+            (whole.end[2], whole.end[3]) = (splits.into(), products);
         }
         let pieces = script.cut(whole, &bindings, u64::MAX)?;
         let scale = call.scale * std::f32::consts::LOG2_E;
-        script.dispatch(self, &pieces, &bindings, &Scalars { scale, window: call.window, capacity: capacity as u32 })
+        script.dispatch(
+            self,
+            &pieces,
+            &bindings,
+            &Scalars { scale, window: call.window, capacity: capacity as u32, splits },
+        )
     }
 }
 
 impl WgslKernel for AttentionKernel {
     fn main_module(&self, adapter: &Adapter) -> Result<Module> {
         let tiling = Tiling::choose(self, adapter, 1);
-        Ok(AttentionShader { kernel: *self, tiling, splits: 1, pass: Pass::Whole }.module())
+        Ok(AttentionShader { kernel: *self, tiling, pass: Pass::Whole }.module())
     }
 
     fn record(&self, call: &AttentionCall, script: &mut dyn Script) -> Result<()> {
         let (adapter, heads) = (script.adapter().clone(), call.keys.shape.batch);
         let tiling = Tiling::choose(self, &adapter, call.queries.shape.rows);
-        let whole = AttentionShader { kernel: *self, tiling, splits: 1, pass: Pass::Whole };
+        let whole = AttentionShader { kernel: *self, tiling, pass: Pass::Whole };
         let rows = whole.rows(call);
         let splits = tiling.splits(&adapter, (heads * rows.div_ceil(tiling.rows as usize)) as u64, whole.reach(call));
         if splits == 1 && self.planes() <= adapter.bindings {
             whole.dispatch(call, None, script)?;
         } else {
-            let partial = script.workspace(0, [heads, rows, (splits * (self.head_dim + 4)) as usize].into(), 1)?;
+            let partial = script.workspace(0, [heads, rows, splits as usize * self.partial_words()].into(), 1)?;
             for pass in [Pass::Partial, Pass::Merge] {
-                AttentionShader { splits, pass, ..whole }.dispatch(call, Some(&partial), script)?;
+                AttentionShader { pass, ..whole }.dispatch(call, Some(&partial), script)?;
             }
         }
         if let Method::Matrix { .. } = tiling.method {

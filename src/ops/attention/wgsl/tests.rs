@@ -20,7 +20,7 @@ fn translate_passes(adapter: &Adapter, capabilities: Capabilities) {
             (Tiling::tiled(&kernel, adapter), Pass::Repair),
         ];
         for (tiling, pass) in passes {
-            let shader = AttentionShader { kernel, tiling, splits: 2, pass };
+            let shader = AttentionShader { kernel, tiling, pass };
             translate(shader, capabilities);
             let bytes = workgroup_bytes(&shader);
             assert!(bytes <= adapter.workgroup_bytes, "{shader:?} takes {bytes} bytes of workgroup memory");

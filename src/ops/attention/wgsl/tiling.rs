@@ -95,7 +95,6 @@ impl Tiling {
     pub fn splits(&self, adapter: &Adapter, tiles: u64, reach: u64) -> u32 {
         let wanted = if reach > LONGEST_UNSPLIT { 2 * u64::from(adapter.cores.count) / tiles } else { 1 };
         let useful = wanted.clamp(1, MOST_SPLITS).min(reach.div_ceil(self.keys.max(64).into()));
-        // Each count is a shader of its own.
-        (1 << useful.ilog2()).max(reach.div_ceil(adapter.class.longest_k()) as u32)
+        useful.max(reach.div_ceil(adapter.class.longest_k())) as u32
     }
 }
