@@ -46,6 +46,7 @@ pub mod wgpu31;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/attention.md")]
 #[doc = include_str!("../docs/cpu.md")]
 struct Manual;
 

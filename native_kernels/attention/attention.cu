@@ -6,31 +6,39 @@
 #include "attention/merge.cuh"
 #include "attention/stages.cuh"
 
-// While the kernel before this one runs. It may still change the positions, which then costs only time.
-DEVICE void warm_first_steps(const AttentionParams& params, const Block& block, const Head& head) {
-    const Share likely(params, block);
-    if (block.split >= likely.splits) return;
+// A step of decoding is mostly latency. So while the kernel before it runs, a block takes the positions to be what
+// they are then, and gets its keys into L2. If they do change, that costs only time.
+constexpr bool GUESSES = STARTS_EARLY && KEY_WARPS > 1;
+
+DEVICE Share guess_share(const AttentionParams& params, const Block& block, const Head& head) {
+    const Share likely = Share::of(params, block, Positions(params, block).sight(params));
     NO_UNROLL
     for (u32 step = 0; step < least(likely.steps, greatest(STAGES, UNSPLIT_STEPS)); step++)
         head.warm(likely, step);
+    return likely;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) attention(const AttentionParams params) {
     const Block block(params);
     const Head head(params, block);
     let_next_kernel_launch();
-    if constexpr (STARTS_EARLY && KEY_WARPS > 1) warm_first_steps(params, block, head);
+    Share share = GUESSES ? guess_share(params, block, head) : Share{};
     wait_for_previous_kernel();
 
-    // All three wait for memory together.
+    // These only start their loads, and so wait for memory together.
     const Queries queries(params, block);
+    const Positions positions(params, block);
     Softmax softmax(params, block);
-    const Share share(params, block);
-    if (block.split >= share.splits) return;
+    if constexpr (GUESSES) head.request_first(share);
 
-    NO_UNROLL
-    for (u32 step = 0; step < greatest(STAGES - 1, 1u); step++)
-        head.request(share, step);
+    const Sight sight = positions.sight(params);
+    if (!GUESSES || !(sight.any == share.sight.any)) {
+        wait_for_copies<0>();
+        share = Share::of(params, block, sight);
+        head.request_first(share);
+    }
+    share.sight = sight;
+    if (share.steps == 0) return;
     queries.store(params.scale);
     softmax.start(params, block);
 

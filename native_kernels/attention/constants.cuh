@@ -14,6 +14,7 @@ constexpr Element SINK = Element::None;
 constexpr u32 HEAD_DIM = 128;
 constexpr u32 GROUP = 4;
 constexpr u32 ALIGNED = true;
+constexpr u32 BLOCK_ROWS = 8;
 constexpr u32 ROW_WARPS = 1;
 constexpr u32 ROW_TILES = 1;
 constexpr u32 KEY_WARPS = 4;

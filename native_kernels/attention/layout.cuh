@@ -16,7 +16,9 @@
 
 constexpr u32 TILE = 16;
 constexpr u32 THREADS = ROW_WARPS * KEY_WARPS * WARP_SIZE;
-constexpr u32 BLOCK_ROWS = ROW_WARPS * ROW_TILES * TILE;
+// A block may have only half a tile of rows. The other half then holds anything, and is never looked at.
+constexpr u32 TILED_ROWS = ROW_WARPS * ROW_TILES * TILE;
+constexpr u32 OWN_ROWS = BLOCK_ROWS < TILE ? 1 : Tile::ROWS;
 constexpr u32 STAGE_KEYS = KEY_WARPS * KEY_TILES * TILE;
 constexpr u32 DIM_TILES = ceil_div(HEAD_DIM, TILE);
 constexpr bool HAS_SCALES = CACHE != OPERAND;
@@ -39,9 +41,9 @@ struct Stage {
 };
 
 struct Inputs {
-    Operands<BLOCK_ROWS> queries;
+    Operands<TILED_ROWS> queries;
     // What turns a row's products into logits in base 2.
-    float factors[BLOCK_ROWS];
+    float factors[TILED_ROWS];
     Stage stages[STAGES];
 };
 
@@ -63,8 +65,8 @@ CONSTEXPR u32 next_power_of_two(u32 least) { return least <= 1 ? 1 : 2 * next_po
 
 // How a block's threads share the runs of ROWS rows: each takes the same run of COUNT of them.
 template <u32 ROWS> struct Sweep {
-    static constexpr u32 LANES = greatest(next_power_of_two(2 * DIM_TILES), THREADS / ROWS);
-    static constexpr u32 COUNT = ROWS * LANES / THREADS;
+    static constexpr u32 LANES = greatest(next_power_of_two(2 * DIM_TILES), THREADS / greatest(ROWS, TILE));
+    static constexpr u32 COUNT = ceil_div(ROWS * LANES, THREADS);
 
     static DEVICE u32 row(u32 turn) { return threadIdx.x / LANES + turn * (THREADS / LANES); }
     static DEVICE u32 run() { return threadIdx.x % LANES; }

@@ -41,7 +41,7 @@ struct Softmax {
 
     const u32 key_warp = threadIdx.x / WARP_SIZE % KEY_WARPS;
     const u32 first_row = threadIdx.x / WARP_SIZE / KEY_WARPS * ROW_TILES * TILE;
-    Row rows[ROW_TILES][Tile::ROWS];
+    Row rows[ROW_TILES][OWN_ROWS];
     Tile mixed[ROW_TILES][DIM_TILES];
 
     // Starts its loads. A sink waits in the base.
@@ -77,7 +77,7 @@ struct Softmax {
         UNROLL
         for (u32 band = 0; band < ROW_TILES; band++) {
             UNROLL
-            for (u32 own_row = 0; own_row < Tile::ROWS; own_row++) {
+            for (u32 own_row = 0; own_row < OWN_ROWS; own_row++) {
                 const float factor = shared_inputs().factors[row_index(band, own_row)];
                 for_each_sum(scores[band], own_row, [&](float product, u32 key) {
                     return exact_multiply(product, HAS_SCALES ? factor * stage.key_scales[first_key + key] : factor);
@@ -89,7 +89,7 @@ struct Softmax {
         UNROLL
         for (u32 band = 0; band < ROW_TILES; band++) {
             UNROLL
-            for (u32 own_row = 0; own_row < Tile::ROWS; own_row++)
+            for (u32 own_row = 0; own_row < OWN_ROWS; own_row++)
                 weigh(scores[band], band, own_row, keys);
         }
         multiply_values(scores, stage, first_key);
@@ -99,7 +99,7 @@ struct Softmax {
         UNROLL
         for (u32 band = 0; band < ROW_TILES; band++) {
             UNROLL
-            for (u32 own_row = 0; own_row < Tile::ROWS; own_row++) {
+            for (u32 own_row = 0; own_row < OWN_ROWS; own_row++) {
                 const float total = pool_row(rows[band][own_row].total, [](float a, float b) { return a + b; });
                 if (row_index(band, own_row) >= block.rows) continue;
                 Partial& partial = shared_partials()[key_warp][row_index(band, own_row)];
@@ -124,8 +124,8 @@ struct Softmax {
 
     template <class Visit> DEVICE void for_each_row(Visit visit) {
         UNROLL
-        for (u32 i = 0; i < ROW_TILES * Tile::ROWS; i++)
-            visit(rows[i / Tile::ROWS][i % Tile::ROWS], row_index(i / Tile::ROWS, i % Tile::ROWS));
+        for (u32 i = 0; i < ROW_TILES * OWN_ROWS; i++)
+            visit(rows[i / OWN_ROWS][i % OWN_ROWS], row_index(i / OWN_ROWS, i % OWN_ROWS));
     }
 
     // Replaces each of a lane's sums in one row with `update(sum, column)`.
@@ -158,9 +158,9 @@ struct Softmax {
 
     DEVICE void hide_unseen(Scores& logits, const AttentionParams& params, const Keys& keys) const {
         UNROLL
-        for (u32 i = 0; i < ROW_TILES * Tile::ROWS; i++) {
-            const Span seen = seen_from(params, rows[i / Tile::ROWS][i % Tile::ROWS].position);
-            for_each_sum(logits[i / Tile::ROWS], i % Tile::ROWS,
+        for (u32 i = 0; i < ROW_TILES * OWN_ROWS; i++) {
+            const Span seen = seen_from(params, rows[i / OWN_ROWS][i % OWN_ROWS].position);
+            for_each_sum(logits[i / OWN_ROWS], i % OWN_ROWS,
                          [&](float logit, u32 key) { return seen.has(keys.first + key) ? logit : minus_infinity(); });
         }
     }

@@ -20,7 +20,7 @@ struct Head {
         NO_UNROLL
         for (u32 line = threadIdx.x; line < STAGE_KEYS * LINES; line += THREADS) {
             const u32 key = share.key(step) + line / LINES;
-            if (key >= share.any.end) break;
+            if (key >= share.sight.any.end) break;
             prefetch(keys.codes.row(key) + line % LINES * LINE_BYTES);
             prefetch(values.codes.row(key) + line % LINES * LINE_BYTES);
             if constexpr (HAS_SCALES) {
@@ -34,11 +34,18 @@ struct Head {
     DEVICE void request(const Share& share, u32 step) const {
         if (step < share.steps) {
             Stage& stage = shared_inputs().stages[step % STAGES];
-            const u32 first = share.key(step), count = share.any.end - first;
+            const u32 first = share.key(step), count = share.sight.any.end - first;
             copy(stage.keys, stage.key_scales, keys, first, count);
             copy(stage.values, stage.value_scales, values, first, count);
         }
         commit_copies();
+    }
+
+    // All that can be in flight before the first step.
+    DEVICE void request_first(const Share& share) const {
+        NO_UNROLL
+        for (u32 step = 0; step < greatest(STAGES - 1, 1u); step++)
+            request(share, step);
     }
 
     // Makes the runs that this thread has copied ready to multiply.
@@ -66,15 +73,18 @@ struct Head {
   private:
     // Each run goes to the start of its 16 bytes.
     static DEVICE void copy(Operands<STAGE_KEYS>& codes, float* scales, const Tensor& source, u32 first, u32 count) {
-        if (Rows::has_place()) {
-            const u8* const from = source.codes.row(first + Rows::row(0)) + Rows::run() * RUN_BYTES;
-            Copies<RUN_BYTES, Rows::COUNT> copies;
+        // With one stage, the chip's copies wait in registers, which have room for only a few.
+        constexpr u32 BATCH = STAGES > 1 ? Rows::COUNT : least(Rows::COUNT, DIM_TILES > 8 ? 4u : 8u);
+        NO_UNROLL
+        for (u32 turn = 0; turn < Rows::COUNT && Rows::has_place(); turn += BATCH) {
+            const u8* from = source.codes.row(first + Rows::row(turn)) + Rows::run() * RUN_BYTES;
+            Copies<RUN_BYTES, BATCH> copies;
             UNROLL
-            for (u32 turn = 0; turn < Rows::COUNT; turn++) {
-                u8* const to = reinterpret_cast<u8*>(&codes.run(Rows::row(turn), Rows::run()));
-                const bool inside = Rows::row(turn) < count && Rows::has_values();
-                copies.start(turn, to, from + turn * (THREADS / Rows::LANES) * source.codes.row_stride, inside,
-                             RUN_BYTES);
+            for (u32 i = 0; i < BATCH; i++) {
+                const u32 row = Rows::row(turn + i);
+                u8* const to = reinterpret_cast<u8*>(&codes.run(row, Rows::run()));
+                copies.start(i, to, from, row < count && Rows::has_values(), RUN_BYTES);
+                from += THREADS / Rows::LANES * source.codes.row_stride;
             }
             copies.land();
         }

@@ -31,7 +31,7 @@ static HIPRTC: LazyLock<Rtc> = LazyLock::new(|| {
     Rtc::open(Path::new(&root).join("lib/libhiprtc.so"), "hiprtc", "Code")
 });
 
-fn with_clang(source: &str, chip: &str) -> Vec<u8> {
+pub fn with_clang(source: &str, chip: &str) -> Vec<u8> {
     let options = "--cuda-device-only --no-gpu-bundle-output -nogpulib -nogpuinc -O3 -std=c++17 -o - -x hip";
     run_on("clang-22", &format!("--offload-arch={chip} {options}"), source.as_bytes())
 }

@@ -1,6 +1,7 @@
 //! The planner's kernels, compiled by the vendors' compilers with no GPU, and their machine code read.
 
 mod amd;
+mod attention;
 mod elements;
 mod fields;
 mod nvidia;

@@ -17,6 +17,13 @@ constexpr u32 INSTRUCTION_K = OPERAND == Element::F16 ? 16 : 8;
 constexpr u32 INSTRUCTION_K = 16;
 #endif
 
+// This chip's f16 instruction takes subnormals as 0.
+#if defined(__gfx90a__)
+constexpr bool MULTIPLIES_IN_F32 = OPERAND == Element::F16;
+#else
+constexpr bool MULTIPLIES_IN_F32 = false;
+#endif
+
 constexpr u32 LANE_GROUPS = WARP_SIZE / 16;
 constexpr u32 FRAGMENT_WORDS = LANES_HOLD_ALL_OF_K ? 8 : 8 / LANE_GROUPS;
 
@@ -67,10 +74,20 @@ struct Tile {
     }
 
     // Adds queries times keys, or weights times values.
-    DEVICE void multiply_add(const Fragment& rows, const Fragment& cols) {
+    template <bool IN_F32 = MULTIPLIES_IN_F32> DEVICE void multiply_add(const Fragment& rows, const Fragment& cols) {
         UNROLL
-        for (u32 first = 0; first < FRAGMENT_WORDS; first += FRAGMENT_WORDS * INSTRUCTION_K / 16)
-            sums = issue<16, INSTRUCTION_K, OPERAND, false, false>({cols.word + first}, {rows.word + first}, sums);
+        for (u32 first = 0; first < 2 * FRAGMENT_WORDS; first += IN_F32 ? 1 : FRAGMENT_WORDS * INSTRUCTION_K / 8) {
+            const u32 *of_rows = rows.word + first / 2, *of_cols = cols.word + first / 2;
+            if constexpr (IN_F32) {
+                const auto widened = [&](u32 pair) { return as_bits(f16_to_float(pair >> first % 2 * 16)); };
+                const u32 row = widened(*of_rows), col = widened(*of_cols);
+                sums = issue<16, 4, Element::F32, false, false>({&col}, {&row}, sums);
+            } else {
+                sums = issue<16, INSTRUCTION_K, OPERAND, false, false>({of_cols}, {of_rows}, sums);
+            }
+        }
+        // The compiler would load every fragment before it multiplies any, and these are twice the size.
+        if constexpr (LANES_HOLD_ALL_OF_K) asm volatile("" : "+v"(sums) : : "memory");
     }
 
   private:

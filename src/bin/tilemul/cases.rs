@@ -14,6 +14,8 @@ A CASE is one of:
                a SwiGLU layer of experts of width I, such as moe:bf16:int4-g128:16x2048x768,experts=128,top=8
   routed:A:B:TxNxK,experts=E,top=k[,gated][,combined]
                one of its two matmuls, with the sort. N counts the rows of both the gate and the up projection
+  attention:Q:CACHE:TxHxKVxDxKEYS[,sliding=KEYS][,capacity=KEYS]
+               the last T of KEYS tokens, with H heads of D values, such as attention:bf16:f16:1x32x8x128x4096
 
 A case takes its own flags and pins after commas: bf16:bf16:4096x4096x4096,trans-b,stages=3";
 

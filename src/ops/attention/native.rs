@@ -38,6 +38,7 @@ impl NativeKernel for AttentionKernel {
             .number("HEAD_DIM", self.head_dim)
             .number("GROUP", self.group)
             .number("ALIGNED", self.is_aligned)
+            .number("BLOCK_ROWS", tiling.block_rows())
             .number("ROW_WARPS", tiling.row_warps)
             .number("ROW_TILES", tiling.row_tiles)
             .number("KEY_WARPS", tiling.key_warps)

@@ -18,6 +18,8 @@ pub(super) struct Tiling {
     pub key_warps: u32,
     pub key_tiles: u32,
     pub stages: u32,
+    /// There are so few rows that a block works on only half of its one tile.
+    has_half_tile: bool,
     /// The tiles across a head.
     dim_tiles: u32,
 }
@@ -26,9 +28,9 @@ impl Tiling {
     /// For `rows` rows of queries with each of `kv_heads` heads of keys.
     pub fn choose(limits: &Limits, head_dim: u32, rows: u64, kv_heads: u64) -> Self {
         let (dim_tiles, stages) = (head_dim.div_ceil(TILE), if limits.has_async_copies { 2 } else { 1 });
-        let is_wide = dim_tiles > 8;
-        let prefill = Self { row_warps: 4, row_tiles: 1, key_warps: 1, key_tiles: 4, stages, dim_tiles };
-        let tall = Self { row_tiles: 2, ..prefill };
+        let (is_wide, has_half_tile) = (dim_tiles > 8, rows <= u64::from(TILE / 2));
+        let prefill = Self { row_warps: 4, row_tiles: 1, key_warps: 1, key_tiles: 4, stages, has_half_tile, dim_tiles };
+        let tall = Self { row_tiles: 2, key_tiles: 2, ..prefill };
         let fills_gpu = |tiling: Self| tiling.bands(rows) * kv_heads >= 2 * u64::from(limits.multiprocessors);
         let wanted = if rows <= TILE.into() {
             Self { row_warps: 1, key_warps: 4, key_tiles: 1, stages: 2 * stages - 1, ..prefill }
@@ -70,8 +72,12 @@ impl Tiling {
         self.row_warps * self.key_warps
     }
 
-    pub fn block_rows(self) -> u32 {
+    fn tiled_rows(self) -> u32 {
         self.row_warps * self.row_tiles * TILE
+    }
+
+    pub fn block_rows(self) -> u32 {
+        if self.has_half_tile { TILE / 2 } else { self.tiled_rows() }
     }
 
     pub fn stage_keys(self) -> u32 {
@@ -91,7 +97,7 @@ impl Tiling {
     pub fn shared_bytes(self) -> u32 {
         // Each row of operands has an f32 beside it.
         let row_bytes = 2 * self.dim_tiles * TILE + 16 + 4;
-        let inputs = (self.block_rows() + self.stages * 2 * self.stage_keys()) * row_bytes;
+        let inputs = (self.tiled_rows() + self.stages * 2 * self.stage_keys()) * row_bytes;
         inputs.max(self.key_warps * self.block_rows() * 4 * self.partial_words())
     }
 

@@ -45,12 +45,12 @@ impl Layer {
         self.kv_heads * self.group
     }
 
-    /// Rows of `value`, which is near 1 or up to 127 times that. None is subnormal, which gfx90a would flush.
+    /// Rows of `value`, which is near 1 or up to 127 times that.
     pub fn rows(&self, rng: &mut Rng, count: usize, mut value: impl FnMut(&mut Rng, Index) -> f32) -> Matrix {
         let (is_scaled, shape) = (self.cache.scaling.is_some(), [self.kv_heads, count, self.head_dim]);
         Matrix::from_fn(self.cache, shape.into(), |plane, element, index| match plane {
             Plane::Codes if is_scaled => element.encode(2.0 * value(rng, index)),
-            Plane::Codes => element.encode(Some(value(rng, index)).filter(|value| value.abs() > 1e-3).unwrap_or(0.0)),
+            Plane::Codes => element.encode(value(rng, index)),
             _ => element.encode((1.0 + rng.f32()) * pick(rng, &[0.125, 0.25, 0.5, -0.25])),
         })
     }

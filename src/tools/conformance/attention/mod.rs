@@ -69,11 +69,11 @@ fn many_rows(cache: Format) -> Case {
     })
 }
 
-/// Queries with all their bits, and far outside f16's range. Then the same for keys and values that can be.
+/// Queries with all their bits, and far outside f16's range. Keys and values go as far out as their type can.
 async fn ranges(device: &Device, rng: &mut Rng, cache: Format, tokens: usize) -> Checked {
     let layer = Layer { queries: Element::F32, output: Element::F32, ..Layer::random(rng, cache, 32) };
-    let of_cache = if cache == Format::F16 { 6 } else { 30 };
-    for [queries, keys, values] in [[0, 0, 0], [40, 0, of_cache], [-40, of_cache, 0], [0, 3 - of_cache, 3 - of_cache]] {
+    let [up, down] = if cache == Format::F16 { [6, -16] } else { [30, -30] };
+    for [queries, keys, values] in [[0, 0, 0], [40, 0, up], [-40, up, 0], [0, down, down]] {
         let mut call = Call::new(rng, layer, 70, 70 - tokens..70);
         call.queries = Matrix::of_values(layer.queries, call.queries.shape, |_| normal(rng));
         call.queries.amplify(queries);
