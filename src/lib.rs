@@ -36,6 +36,8 @@ pub mod checkpoint;
 mod error;
 mod format;
 mod hardware;
+#[cfg(feature = "model")]
+pub mod model;
 mod ops;
 mod plan;
 mod tensor;
@@ -48,6 +50,7 @@ pub mod wgpu31;
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/attention.md")]
 #[doc = include_str!("../docs/cpu.md")]
+#[cfg_attr(feature = "model", doc = include_str!("../docs/models.md"))]
 struct Manual;
 
 pub use backend::{BackendKind, DeviceOptions};

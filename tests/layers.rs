@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 /// A module may import only from those in later rows.
 const LAYERS: &[&[&str]] = &[
-    &["tools", "wgpu31"],
+    &["model", "tools", "wgpu31"],
     &["ops", "checkpoint"],
     &["tensor"],
     &["backend"],

@@ -217,7 +217,9 @@ impl Checkpoint<'static> {
         files.extend(configs.filter(|path| path.is_file()));
         Ok(Self { files, mappings, ..Self::new(entries, foreign, metadata, gguf, settings)? })
     }
+}
 
+impl Checkpoint<'_> {
     /// The files that [`Self::open`] depends on: the weights, their index, the config and the quantization settings.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.files.iter().map(PathBuf::as_path)

@@ -3,7 +3,6 @@
 //! Most programs need only [`Checkpoint`]. [`RangedCheckpoint`], [`Header`] and [`StoredTensor`] serve those that fetch
 //! the bytes themselves.
 
-#[cfg(not(target_family = "wasm"))]
 mod experts;
 #[cfg(not(target_family = "wasm"))]
 mod folder;
@@ -32,7 +31,6 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-#[cfg(not(target_family = "wasm"))]
 pub use experts::ExpertReader;
 pub use gguf::{GgufArray, GgufValue};
 pub use header::{Header, Parsed};
@@ -163,6 +161,12 @@ impl<'a> Checkpoint<'a> {
         let planes = self.planes(name)?;
         let (format, shape) = self.info(name)?.as_matrix_or_indices()?;
         HostTensor::new(format, shape, planes).map_err(|error| error.context(name))
+    }
+
+    /// A tensor on `device`.
+    #[cfg(target_family = "wasm")]
+    pub fn load(&self, device: &crate::Device, name: &str) -> Result<crate::Tensor> {
+        device.upload_planes(&self.read(name)?)
     }
 
     /// The bytes of a tensor that has no scales. This also serves types with no format, such as F64.

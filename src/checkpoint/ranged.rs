@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::gguf::GgufMetadata;
 use super::header::Located;
+use super::import::Entry;
 use super::settings::{self, Settings};
 use super::stored::{Data, Remote, StoredTensor};
 use super::{Checkpoint, Header, Parsed, TensorInfo, json};
@@ -78,6 +79,11 @@ impl RangedCheckpoint {
         self.model.tensors()
     }
 
+    /// What the headers say: each tensor's description, and the metadata. To read a tensor, [import](Self::import) it.
+    pub fn headers(&self) -> &Checkpoint<'static> {
+        &self.model
+    }
+
     /// The index of the file that holds a tensor's codes.
     pub fn file_of(&self, name: &str) -> Result<usize> {
         let mut entry = self.model.entries[self.model.index_of(name)?].clone();
@@ -91,15 +97,25 @@ impl RangedCheckpoint {
         name: &str,
         fetch: impl AsyncFn(usize, Range<u64>) -> Result<Vec<u8>, E>,
     ) -> Result<Checkpoint<'static>, E> {
-        let mut entry = self.model.entries[self.model.index_of(name)?].clone();
-        for part in entry.parts_mut() {
+        self.import_all(&[name], fetch).await
+    }
+
+    /// [`Self::import`], for several tensors that are read together, such as a layer's experts.
+    pub async fn import_all<E: From<Error>>(
+        &self,
+        names: &[impl AsRef<str>],
+        fetch: impl AsyncFn(usize, Range<u64>) -> Result<Vec<u8>, E>,
+    ) -> Result<Checkpoint<'static>, E> {
+        let entries = names.iter().map(|name| Ok(self.model.entries[self.model.index_of(name.as_ref())?].clone()));
+        let mut entries = entries.collect::<Result<Vec<_>>>()?;
+        for part in entries.iter_mut().flat_map(Entry::parts_mut) {
             if let Some(remote) = part.data.remote() {
                 let data = Data::Memory(fetch(remote.file, remote.range.clone()).await?.into());
                 *part = StoredTensor::checked(&part.name, part.storage, &part.dims, data)?;
             }
         }
         let no_settings = || Ok(Settings::default());
-        Ok(Checkpoint::new(vec![entry], Vec::new(), BTreeMap::new(), GgufMetadata::default(), no_settings)?)
+        Ok(Checkpoint::new(entries, Vec::new(), BTreeMap::new(), GgufMetadata::default(), no_settings)?)
     }
 
     /// The first `rows` of a matrix without scales. Only those are fetched, unless its values have to be decoded.

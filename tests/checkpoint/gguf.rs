@@ -3,6 +3,7 @@
 use tilemul::checkpoint::GgufValue;
 use tilemul::{Checkpoint, CheckpointWriter, Result, f16};
 
+use crate::gguf_writer::{array, file, string, value};
 use crate::support::{E2M1, assert_reads_as, assert_refused, import_alone, random_bytes, serialize_with};
 
 const F32: u32 = 0;
@@ -10,35 +11,8 @@ const Q8_0: u32 = 8;
 const Q4_K: u32 = 12;
 const NVFP4: u32 = 40;
 
-fn string(text: &str) -> Vec<u8> {
-    [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat()
-}
-
-fn value(kind: u32, bytes: &[u8]) -> Vec<u8> {
-    [&kind.to_le_bytes(), bytes].concat()
-}
-
-fn array(kind: u32, count: u64, bytes: &[u8]) -> Vec<u8> {
-    value(9, &value(kind, &[&count.to_le_bytes(), bytes].concat()))
-}
-
 fn shape(dims: &[usize]) -> Vec<u8> {
     array(5, dims.len() as u64, &dims.iter().flat_map(|&axis| (axis as i32).to_le_bytes()).collect::<Vec<_>>())
-}
-
-fn file(metadata: &[(&str, Vec<u8>)], tensors: &[(&str, u32, &[u64], &[u8])]) -> Vec<u8> {
-    let (mut head, mut data) = (b"GGUF\x03\0\0\0".to_vec(), Vec::new());
-    head.extend([tensors.len(), metadata.len()].iter().flat_map(|&count| (count as u64).to_le_bytes()));
-    head.extend(metadata.iter().flat_map(|(key, value)| [string(key), value.clone()].concat()));
-    for (name, kind, dims, bytes) in tensors {
-        head.extend(string(name).into_iter().chain((dims.len() as u32).to_le_bytes()));
-        head.extend(dims.iter().rev().flat_map(|axis| axis.to_le_bytes()));
-        head.extend(value(*kind, &(data.len() as u64).to_le_bytes()));
-        data.extend(*bytes);
-        data.resize(data.len().next_multiple_of(32), 0);
-    }
-    head.resize(head.len().next_multiple_of(32), 0);
-    [head, data].concat()
 }
 
 /// Random blocks that start with so many f16 scales.

@@ -11,6 +11,7 @@ mod folders;
 mod fp8;
 mod gguf;
 mod gguf_types;
+mod gguf_writer;
 mod gptq;
 mod guesses;
 mod headers;

@@ -5,13 +5,19 @@ mod bad_input;
 mod cast;
 mod compare;
 mod devices;
+#[cfg(all(feature = "model", target_os = "linux"))]
+#[path = "../checkpoint/gguf_writer.rs"]
+mod gguf_writer;
 #[cfg(feature = "hub")]
 mod hub;
 mod imports;
 #[cfg(unix)]
 mod limits;
-mod llama;
 mod matmul;
+#[cfg(all(feature = "model", target_os = "linux"))]
+mod model_memory;
+#[cfg(feature = "model")]
+mod models;
 mod outputs;
 #[path = "../api/devices.rs"]
 mod present;
@@ -22,6 +28,3 @@ mod roles;
 mod shards;
 mod support;
 mod terminal;
-
-// The example's files look for each other at the crate's root.
-use llama::example::{Outcome, attention, config, linear};

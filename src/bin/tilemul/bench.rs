@@ -9,11 +9,16 @@ use crate::{Global, Outcome};
 
 #[derive(clap::Args)]
 #[command(after_help = cases::HELP)]
+#[cfg_attr(feature = "model", command(mut_group("model_formats", |formats| formats.requires("model"))))]
 pub struct Args {
     /// The calls to time [default: a few of each kind]
     #[arg(value_name = "CASE")]
     cases: Vec<String>,
-    /// Print a JSON list, once every case has run
+    /// Time this language model in place of calls: a prompt of 512 tokens, and 64 new ones
+    #[cfg(feature = "model")]
+    #[arg(long, conflicts_with_all = ["cases", "show_plan"])]
+    model: Option<std::path::PathBuf>,
+    /// Print JSON, once everything has run
     #[arg(long)]
     json: bool,
     /// End each line with the plan that ran
@@ -24,6 +29,9 @@ pub struct Args {
     tuned: bool,
     #[command(flatten)]
     variation: Variation,
+    #[cfg(feature = "model")]
+    #[command(flatten)]
+    formats: crate::language::Formats,
 }
 
 /// Microseconds, tera-operations a second and gigabytes a second.
@@ -47,6 +55,11 @@ fn figures(measurement: &Measurement) -> String {
 
 pub fn run(args: Args, global: &Global) -> Outcome {
     let open = || global.pin(global.options(global.backend).tuned_plans(args.tuned).open()?);
+    #[cfg(feature = "model")]
+    if let Some(model) = &args.model {
+        let format = args.variation.format.as_deref().map(str::parse).transpose()?;
+        return crate::language::bench::run(model, format, &args.formats, args.json, &open()?);
+    }
     let (cases, device) = args.variation.select(&args.cases, |_| true, global, open)?;
 
     let width = cases::column_width(&cases);

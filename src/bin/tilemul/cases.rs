@@ -83,9 +83,9 @@ pub struct Variation {
     /// A cast's input: f32, f16 or bf16
     #[arg(long, value_name = "TYPE")]
     in_type: Option<String>,
-    /// A cast's output, such as mxfp8-e5m2 or e4m3-g128
+    /// A cast's output, such as mxfp8-e5m2 or e4m3-g128; or what a model's linear layers become
     #[arg(long)]
-    format: Option<String>,
+    pub format: Option<String>,
     /// How a cast rounds MX scales: ceil or floor
     #[arg(long)]
     rule: Option<String>,

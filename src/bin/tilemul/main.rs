@@ -9,6 +9,8 @@ mod dequantize;
 mod destination;
 mod devices;
 mod inspect;
+#[cfg(feature = "model")]
+mod language;
 mod matmul;
 mod model;
 mod model_folder;
@@ -45,6 +47,12 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Answer a prompt with a language model, or chat with it
+    #[cfg(feature = "model")]
+    Run(language::run::Args),
+    /// Measure how well a language model predicts a text, and how near it is to another
+    #[cfg(feature = "model")]
+    Perplexity(language::perplexity::Args),
     /// List each backend's device, or why it has none
     Devices(devices::Args),
     /// Quantize a model's layers in each format, and show size, error and speed
@@ -61,7 +69,7 @@ enum Command {
     Cast(cast::Args),
     /// Show the plan for a call, and why it was chosen
     Plan(plan::Args),
-    /// Check calls on random data, then time them
+    /// Check calls on random data, then time them; or time a whole model
     Bench(bench::Args),
     /// Time the planner's candidates, and remember the fastest for this device
     Tune(tune::Args),
@@ -159,6 +167,10 @@ pub fn run(arguments: &[OsString]) -> ExitCode {
     }
     output::show_warnings();
     let outcome = match command {
+        #[cfg(feature = "model")]
+        Command::Run(args) => language::run::run(args, &global),
+        #[cfg(feature = "model")]
+        Command::Perplexity(args) => language::perplexity::run(args, &global),
         Command::Devices(args) => devices::run(args, &global),
         Command::Compare(args) => compare::run(args, &global),
         Command::Inspect(args) => inspect::run(args),

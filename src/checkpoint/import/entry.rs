@@ -118,7 +118,6 @@ impl<'a> Entry<'a> {
     }
 
     /// One matrix of a stack of GGUF blocks, which converts without the others.
-    #[cfg(not(target_family = "wasm"))]
     pub fn matrix_of_blocks(&self, index: usize) -> Result<Option<Entry<'_>>> {
         let Source::Ggml(tensor, _) = &self.source else { return Ok(None) };
         let (true, [count, dims @ ..]) = (tensor.dims == self.info.dims, &tensor.dims[..]) else { return Ok(None) };

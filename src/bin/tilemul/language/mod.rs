@@ -1,0 +1,92 @@
+//! The commands that run a language model, and what they share.
+
+pub mod bench;
+pub mod perplexity;
+pub mod run;
+
+use std::io::Write;
+
+use pollster::block_on;
+use tilemul::model::{Model, ModelOptions, Source};
+use tilemul::{BackendKind, Device, Element, Format};
+
+use crate::Outcome;
+use crate::output::printable;
+
+/// `bench` has a `--format` of its own, so that is not among these.
+#[derive(clap::Args, Default)]
+#[group(id = "model_formats")]
+#[command(next_help_heading = "Model options")]
+pub struct Formats {
+    /// Convert the embedding as it loads, and with it a tied output layer [default: as stored]
+    #[arg(long, value_name = "FORMAT")]
+    embedding: Option<Format>,
+    /// Each matmul's input [default: 16 bits on a GPU; on the CPU int8-g32 for integer weights, and else f32]
+    #[arg(long, value_name = "FORMAT")]
+    activations: Option<Format>,
+    /// The keys and values: f16, bf16 or int8-row [default: 16 bits]
+    #[arg(long, value_name = "FORMAT")]
+    cache: Option<Format>,
+}
+
+/// A line on stderr, which is lost if that is closed.
+fn tell(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{}", printable(&line.to_string()));
+}
+
+/// Whether the CPU multiplies such weights by integer dot products.
+fn has_integer_path(weights: Format) -> bool {
+    weights.block().is_some()
+        && !matches!(weights.element(), Element::E4M3 | Element::E5M2 | Element::Nf4 | Element::Fp4)
+}
+
+impl Formats {
+    /// Loads the model under a progress bar, and says how it will run.
+    fn load(&self, device: &Device, source: &Source, format: Option<Format>, options: ModelOptions) -> Outcome<Model> {
+        let weights = format.or(source.format());
+        let rounds = self.activations.is_none() && device.backend() == BackendKind::Cpu;
+        let integers = (rounds && weights.is_some_and(has_integer_path)).then(|| "int8-g32".parse()).transpose()?;
+        let options = self.activations.or(integers).into_iter().fold(options, ModelOptions::activations);
+        let options = format.into_iter().fold(options, ModelOptions::format);
+        let options = self.embedding.into_iter().fold(options, ModelOptions::embedding);
+        let options = self.cache.into_iter().fold(options, ModelOptions::cache);
+
+        let bar = crate::progress::counting_bar(source.bytes()).with_message("loading the model");
+        let model = block_on(options.load(device, source, |loaded, total| {
+            bar.set_position(loaded);
+            if loaded == total {
+                bar.set_message("compiling its kernels");
+            }
+        }))?;
+        drop(bar);
+        let (weights, activations) =
+            (weights.map(|format| format.to_string()).unwrap_or_default(), model.activations());
+        let remedy = if integers.is_some() { " (--activations f32 keeps their precision)" } else { "" };
+        tell(format_args!("{device:?}: {weights} weights, {activations} activations{remedy}"));
+        if model.context() > source.context() {
+            tracing::warn!("the model was trained for {} tokens, and may fail beyond them", source.context());
+        }
+        Ok(model)
+    }
+}
+
+/// Draws tokens a few at a time: enough that the device seldom waits for the host, and few enough that text flows.
+struct Pace {
+    steps: usize,
+}
+
+impl Pace {
+    const SECONDS: f64 = 0.03;
+
+    fn new() -> Self {
+        Self { steps: 1 }
+    }
+
+    /// At most `limit` tokens, and none if the context is full.
+    fn next_tokens(&mut self, model: &mut Model, limit: usize) -> Outcome<Vec<u32>> {
+        let start = std::time::Instant::now();
+        let tokens = block_on(model.next_tokens(self.steps.min(limit)))?;
+        self.steps = ((Self::SECONDS / start.elapsed().as_secs_f64() * tokens.len() as f64) as usize).max(1);
+        Ok(tokens)
+    }
+}

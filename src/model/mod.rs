@@ -1,0 +1,25 @@
+//! A whole language model on a device: Llama, Mistral, SmolLM, Qwen2, Qwen3, Qwen3-MoE or gpt-oss.
+//!
+//! A [`Source`] checks its files, a [`Tokenizer`] turns text into tokens and back, and [`ModelOptions::load`] gives the
+//! [`Model`] that continues them.
+//!
+//! Whatever waits is `async`, so that the same calls serve a browser. They need no runtime: `pollster::block_on` will do.
+
+mod activations;
+mod chat;
+mod config;
+mod decoder;
+mod inventory;
+mod layer;
+mod loader;
+mod options;
+mod source;
+mod tokenizer;
+mod vocabulary;
+mod warm_up;
+
+pub use chat::Message;
+pub use decoder::{Model, Sampling};
+pub use options::ModelOptions;
+pub use source::Source;
+pub use tokenizer::{TextStream, Tokenizer};

@@ -1,0 +1,12 @@
+//! Whole models and their tokenizers, against what transformers and llama.cpp make of the files in tests/data/models.
+#![cfg(feature = "model")]
+
+mod families;
+mod generation;
+#[path = "../api/devices.rs"]
+mod present;
+mod refusals;
+#[cfg(all(feature = "hub", feature = "cli"))]
+mod smollm2;
+mod support;
+mod tokenizers;
