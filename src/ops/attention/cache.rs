@@ -28,8 +28,9 @@ impl Device {
         let shape = Shape::from([kv_heads, capacity, head_dim]).checked()?;
         // A head is one row of its memory, so that WebGPU never cuts it between two buffers.
         let plane = |layout: PlaneLayout| {
-            let (element, shape) = (layout.element, layout.shape(shape));
-            let row_stride = element.bytes(shape.cols as u64).next_multiple_of(layout.row_alignment());
+            let (element, alignment, shape) =
+                (layout.element, format.row_alignment(layout, shape), layout.shape(shape));
+            let row_stride = element.bytes(shape.cols as u64).next_multiple_of(alignment);
             let batch_stride = (capacity as u64 * row_stride).next_multiple_of(16);
             let memory = self.stream().allocate(kv_heads as u64, batch_stride)?;
             Ok(PlaneView { memory, element, shape, offset: 0, row_stride, batch_stride })
