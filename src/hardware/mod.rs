@@ -14,9 +14,9 @@ pub(crate) use amd::{TARGETS, Target};
 pub(crate) use gpu::{Gpu, Limits};
 pub(crate) use instruction::{Geometry, Instruction};
 pub(crate) use nvidia::NvidiaGpu;
-pub(crate) use webgpu::{Adapter, Class};
 #[cfg(any(test, feature = "webgpu"))]
-pub(crate) use webgpu::{Cores, Matrices};
+pub(crate) use webgpu::Cores;
+pub(crate) use webgpu::{Adapter, Class, Matrices};
 
 use crate::Result;
 use crate::error::error;
