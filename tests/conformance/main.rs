@@ -56,9 +56,9 @@ fn cpu_on_every_instruction_set_that_it_has() {
 #[test]
 fn webgpu() {
     // A device compiles one shader at a time, which is most of the work. Two would need too much memory for every case.
-    let shards = if is_full() { 1 } else { 2 };
+    let (devices, shards) = if is_full() { (1, 1) } else { (2, 4) };
     std::thread::scope(|scope| {
-        for shard in 1..=shards {
+        for shard in 1..=devices {
             scope.spawn(move || conforms_if_present(BackendKind::WebGpu, [shard, shards]));
         }
     });

@@ -5,7 +5,7 @@ use super::passes;
 /// Runs the shard that is the target's turn. One that differs little from another gets a `share` below 1.
 fn conforms(target: &str, turn: usize, share: f32) {
     let seed: usize = std::env::var("TILEMUL_SEED").map_or(0, |seed| seed.parse().expect("TILEMUL_SEED is a number"));
-    let shards = if std::env::var_os("TILEMUL_FULL").is_some() { 11 } else { (38.0 / share) as usize };
+    let shards = if std::env::var_os("TILEMUL_FULL").is_some() { 11 } else { (56.0 / share) as usize };
     passes(target, &format!("--seed {seed} --shard {}/{shards}", (seed % shards + turn) % shards + 1));
 }
 

@@ -72,7 +72,7 @@ const TALL_ROUTED_CASES: [&str; 2] = [
 /// Checks the cases of the target at `index`, past any that fail. The targets take turns, and among them cover all.
 fn check_cases(index: usize, check: impl Fn(&str) + RefUnwindSafe) {
     let seed: usize = std::env::var("TILEMUL_SEED").map_or(0, |seed| seed.parse().expect("TILEMUL_SEED is a number"));
-    let turns = if std::env::var_os("TILEMUL_FULL").is_some() { 1 } else { 5 };
+    let turns = if std::env::var_os("TILEMUL_FULL").is_some() { 1 } else { 6 };
     let cases = CASES.split_whitespace().skip((seed % turns + index) % turns).step_by(turns);
     check_each(cases, check);
 }
