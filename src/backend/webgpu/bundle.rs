@@ -85,17 +85,22 @@ fn brief_batches(class: Class, dispatches: Vec<Arc<Dispatch>>) -> Vec<Batch> {
     batches
 }
 
-#[test]
-fn much_work_or_much_memory_takes_several_submissions() -> Result<()> {
-    let device = crate::Device::new(crate::BackendKind::WebGpu)?;
-    let (stream, x) = (downcast::<WebGpuStream>(device.stream())?, device.upload(&[1.0_f32], [1, 1])?);
-    let (class, (batch, product)) = (stream.gpu.adapter.class, stream.hold(|| device.matmul(&x, &x).run())?);
-    let lengths = |work, bytes, count| {
-        let dispatch = Arc::new(Dispatch { work, bytes, ..Dispatch::clone(&batch.dispatches[0]) });
-        brief_batches(class, vec![dispatch; count]).iter().map(|batch| batch.dispatches.len()).collect::<Vec<_>>()
-    };
-    assert_eq!(lengths(class.longest_work() / 8, 16, 9), [4, 4, 1]);
-    assert_eq!(lengths(1, class.longest_traffic() / 2, 3), [2, 1]);
-    assert_eq!(lengths(1, 16, MOST_DISPATCHES + 1), [MOST_DISPATCHES, 1]);
-    product.map(drop)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn much_work_or_much_memory_takes_several_submissions() -> Result<()> {
+        let device = crate::Device::new(crate::BackendKind::WebGpu)?;
+        let (stream, x) = (downcast::<WebGpuStream>(device.stream())?, device.upload(&[1.0_f32], [1, 1])?);
+        let (class, (batch, product)) = (stream.gpu.adapter.class, stream.hold(|| device.matmul(&x, &x).run())?);
+        let lengths = |work, bytes, count| {
+            let dispatch = Arc::new(Dispatch { work, bytes, ..Dispatch::clone(&batch.dispatches[0]) });
+            brief_batches(class, vec![dispatch; count]).iter().map(|batch| batch.dispatches.len()).collect::<Vec<_>>()
+        };
+        assert_eq!(lengths(class.longest_work() / 8, 16, 9), [4, 4, 1]);
+        assert_eq!(lengths(1, class.longest_traffic() / 2, 3), [2, 1]);
+        assert_eq!(lengths(1, 16, MOST_DISPATCHES + 1), [MOST_DISPATCHES, 1]);
+        product.map(drop)
+    }
 }
