@@ -67,6 +67,9 @@ pub(crate) trait Memory: Any + Shared {
 
     /// Says that the library holds it and the caller can't, so that it must outlive any graph that captures it.
     fn mark_internal(&self) {}
+
+    /// Says that much of it may never be used, so that the host should commit it in small pages.
+    fn mark_sparse(&self) {}
 }
 
 /// Host bytes, which live as long as any clone of this.

@@ -55,13 +55,14 @@ impl Allocation {
 
     /// Streaming a weight through 4 KiB pages stalls the prefetcher at each one.
     #[cfg(target_os = "linux")]
-    fn ask_for_huge_pages(&self) {
+    fn use_huge_pages(&self, is_wanted: bool) {
         const HUGE_PAGE: usize = 2 << 20;
         let start = self.address.next_multiple_of(HUGE_PAGE);
         let bytes = (self.address + self.layout.size()).saturating_sub(start) / HUGE_PAGE * HUGE_PAGE;
+        let advice = if is_wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
         if bytes > 0 {
             // SAFETY: the pages are ours, and this advice changes no byte of them.
-            unsafe { libc::madvise(std::ptr::with_exposed_provenance_mut(start), bytes, libc::MADV_HUGEPAGE) };
+            unsafe { libc::madvise(std::ptr::with_exposed_provenance_mut(start), bytes, advice) };
         }
     }
 }
@@ -91,7 +92,7 @@ impl Buffer {
     pub fn zeroed(bytes: u64) -> Result<Self> {
         let allocation = Allocation::zeroed(bytes).ok_or_else(|| out_of_memory(bytes))?;
         #[cfg(target_os = "linux")]
-        allocation.ask_for_huge_pages();
+        allocation.use_huge_pages(true);
         Ok(Self::Ours(allocation))
     }
 
@@ -131,5 +132,12 @@ impl Memory for Buffer {
 
     fn is_read_only(&self) -> bool {
         matches!(self, Self::Shared { .. })
+    }
+
+    #[cfg(target_os = "linux")]
+    fn mark_sparse(&self) {
+        if let Self::Ours(allocation) = self {
+            allocation.use_huge_pages(false);
+        }
     }
 }

@@ -33,6 +33,7 @@ impl Device {
             let row_stride = element.bytes(shape.cols as u64).next_multiple_of(alignment);
             let batch_stride = (capacity as u64 * row_stride).next_multiple_of(16);
             let memory = self.stream().allocate(kv_heads as u64, batch_stride)?;
+            memory.mark_sparse();
             Ok(PlaneView { memory, element, shape, offset: 0, row_stride, batch_stride })
         };
         let zeros = || View::from_planes(format, shape, plane).map(|view| Tensor { device: self.clone(), view });
