@@ -69,6 +69,8 @@ fn environment() -> Result<Environment<'static>, Error> {
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_fuel(Some(MOST_INSTRUCTIONS));
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    // Qwen3-Coder's template counts on Jinja's answer for none.
+    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     let refusal = |reason: String| Error::new(ErrorKind::InvalidOperation, reason);
     environment.add_function("raise_exception", move |reason: String| Err::<Value, _>(refusal(reason)));
     environment.add_function("strftime_now", move |format: String| {

@@ -54,12 +54,16 @@ pub fn edited(name: &str, file: &str, keys: Value) -> TempDir {
     folder
 }
 
-/// A GGUF file with another key or text in place of `old`. Its tensors may no longer be where it says.
+/// A GGUF file with another key or text in place of `old`.
 pub fn renamed(name: &str, old: &str, new: &str) -> Vec<u8> {
     let [old, new] = [old, new].map(|text| [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat());
     let file = fs::read(data(name)).unwrap();
     let start = file.windows(old.len()).position(|window| window == old).unwrap();
-    [&file[..start], &new, &file[start + old.len()..], &[0; 64]].concat()
+    // One more key, of one byte, makes the header grow by whole units of the tensors' alignment.
+    let length = 32 + (old.len() + 64 - 13 - new.len()) % 32;
+    let filler = [&(length as u64).to_le_bytes()[..], &b"x".repeat(length), &[0; 5]].concat();
+    let keys = u64::from_le_bytes(file[16..24].try_into().unwrap()) + 1;
+    [&file[..16], &keys.to_le_bytes(), &filler, &file[24..start], &new, &file[start + old.len()..]].concat()
 }
 
 #[track_caller]

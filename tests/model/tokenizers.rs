@@ -76,6 +76,15 @@ fn a_reply_on_several_channels_goes_back_as_its_final_one() {
 }
 
 #[test]
+fn the_absence_of_tools_is_not_a_list() -> Result<()> {
+    let template = "{% if tools is iterable and tools | length > 0 %}tools{% endif %}{{ messages is iterable }}";
+    let folder = edited("chat", "tokenizer_config.json", json!({"chat_template": template}));
+    let tokenizer = tokenizer_of(Checkpoint::open(&folder))?;
+    assert_eq!(decoded(&tokenizer, &tokenizer.encode_chat(&[Message::user("a")])?)?.to_lowercase(), "true");
+    Ok(())
+}
+
+#[test]
 fn a_template_that_never_ends_is_cut_short() -> Result<()> {
     let endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}";
     let folder = edited("chat", "tokenizer_config.json", json!({"chat_template": endless}));

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::settings::Settings;
 use super::{Biases, Config, ExpertsConfig, Family, LayerConfig, RopeConfig};
-use super::{GPT_OSS_CLAMP, NO_ROPE_INTERVAL, YARN_BETAS};
+use super::{GPT_OSS_CLAMP, NO_ROPE_INTERVAL, YARN_BETAS, yarn_gain};
 use crate::checkpoint::GgufValue;
 use crate::{Checkpoint, Result, RopeLayout, RopeScaling};
 
@@ -94,7 +94,9 @@ fn rope(keys: &mut Settings, family: Family, context: usize) -> Result<RopeConfi
             beta_slow: keys.take("rope.scaling.yarn_beta_slow")?.unwrap_or(YARN_BETAS[1]),
             // GGUF has no key for it, and gpt-oss was trained without.
             truncate: family != Family::GptOss,
-            attention_factor: keys.take("rope.scaling.yarn_attn_factor")?,
+            attention_factor: keys
+                .take("rope.scaling.yarn_attn_factor")?
+                .map(|by| yarn_gain(factor.unwrap_or(1.0), by)),
         }),
         Some(other) => return Err(keys.unsupported("rope.scaling.type", other)),
     };

@@ -91,6 +91,11 @@ pub(super) struct ExpertsConfig {
     pub renormalizes: bool,
 }
 
+/// YaRN's usual gain for `factor`, times a file's `attn_factor`.
+fn yarn_gain(factor: f64, multiplier: f64) -> f64 {
+    multiplier * (0.1 * factor.max(1.0).ln() + 1.0)
+}
+
 const GPT_OSS_CLAMP: [f32; 2] = [7.0, 1.702];
 const YARN_BETAS: [f64; 2] = [32.0, 1.0];
 /// SmolLM3 leaves RoPE out of every so many layers.

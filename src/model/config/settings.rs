@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::MOST_LAYERS;
 use crate::error::{ensure, error};
@@ -89,13 +89,13 @@ impl Settings {
 
     /// Refuses any key that is left, is turned on, and may change the maths.
     pub fn finish(self) -> Result<()> {
-        let is_on = |value: &Value| !(value.is_null() || *value == false || value.as_f64() == Some(0.0));
+        let off = [Value::Null, json!(false), json!(0), json!(0.0), json!([]), json!({})];
         let is_maths = |key: &str| {
             let name = format!("{}{key}", self.prefix).to_lowercase();
             let has_any = |list: &str| name.split([' ', '.', '_']).any(|word| list.split(' ').any(|it| it == word));
             has_any(WORDS_OF_MATHS) && !has_any(WORDS_OF_NOTES)
         };
-        let unknown = self.values.iter().find(|(key, value)| is_on(value) && is_maths(key));
+        let unknown = self.values.iter().find(|(key, value)| !off.contains(value) && is_maths(key));
         unknown.map_or(Ok(()), |(key, value)| Err(self.unsupported(key, value.clone())))
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::settings::Settings;
 use super::{Biases, Config, ExpertsConfig, Family, LayerConfig, RopeConfig};
-use super::{GPT_OSS_CLAMP, NO_ROPE_INTERVAL, YARN_BETAS};
+use super::{GPT_OSS_CLAMP, NO_ROPE_INTERVAL, YARN_BETAS, yarn_gain};
 use crate::{Result, RopeLayout, RopeScaling};
 
 const FAMILIES: [(&str, Family); 7] = [
@@ -35,10 +35,10 @@ impl Config {
         keys.expect("is_causal", true)?;
         keys.ignore(&["output_router_logits", "experts_per_token"]);
 
-        let (is_gpt_oss, context) = (family == Family::GptOss, keys.size("max_position_embeddings")?);
+        let (is_gpt_oss, context) = (family == Family::GptOss, context(&mut keys)?);
         let (width, heads) = (keys.size("hidden_size")?, keys.size("num_attention_heads")?);
         let mlp_width = keys.size("intermediate_size")?;
-        let output = keys.take("attention_bias")?.unwrap_or(is_gpt_oss);
+        let (is_qwen2, attention) = (family == Family::Qwen2, keys.take("attention_bias")?.unwrap_or(is_gpt_oss));
         let mlp = keys.take("mlp_bias")?.unwrap_or(is_gpt_oss);
         let mut clamp = is_gpt_oss.then_some(GPT_OSS_CLAMP);
         for (value, key) in clamp.iter_mut().flatten().zip(["swiglu_limit", "swiglu_alpha"]) {
@@ -57,7 +57,7 @@ impl Config {
             rope: rope(&mut keys, family, context)?,
             clamp,
             is_tied: keys.take("tie_word_embeddings")?.unwrap_or(family == Family::SmolLm3),
-            biases: Biases { qkv: output || family == Family::Qwen2, output, mlp },
+            biases: Biases { qkv: attention || is_qwen2, output: attention && !is_qwen2, mlp },
             layers: layers(&mut keys, family, mlp_width)?,
         };
         keys.finish().map(|()| config)
@@ -74,6 +74,13 @@ fn check_classes(keys: &mut Settings) -> Result<()> {
     if is_runnable { Ok(()) } else { Err(keys.unsupported("architectures", classes)) }
 }
 
+/// Qwen's models for a million tokens have the usual attention up to the length that they were first trained for.
+fn context(keys: &mut Settings) -> Result<usize> {
+    let longest = keys.size("max_position_embeddings")?;
+    let Some(mut chunked) = keys.nested("dual_chunk_attention_config")? else { return Ok(longest) };
+    Ok(longest.min(chunked.size("original_max_position_embeddings")?))
+}
+
 fn rope(keys: &mut Settings, family: Family, context: usize) -> Result<RopeConfig> {
     keys.expect("partial_rotary_factor", 1.0)?;
     let usual_base = match family {
@@ -81,9 +88,10 @@ fn rope(keys: &mut Settings, family: Family, context: usize) -> Result<RopeConfi
         Family::SmolLm3 => 2_000_000.0,
         _ => 10_000.0,
     };
-    let base = keys.take("rope_theta")?.unwrap_or(usual_base);
-    // transformers 5 writes the second, and earlier versions the first.
-    let (older, newer) = (keys.nested("rope_scaling")?, keys.nested("rope_parameters")?);
+    // transformers 5 writes the second. Earlier versions write the first, and model cards tell users to add it.
+    let (older, mut newer) = (keys.nested("rope_scaling")?, keys.nested("rope_parameters")?);
+    let newer_base = newer.as_mut().map_or(Ok(None), |newer| newer.take("rope_theta"))?;
+    let base = newer_base.or(keys.take("rope_theta")?).unwrap_or(usual_base);
     let mut rope = match older.or(newer) {
         Some(rope) => rope,
         None if family == Family::GptOss => return Err(keys.unsupported("rope_parameters", Value::Null)),
@@ -100,18 +108,25 @@ fn rope(keys: &mut Settings, family: Family, context: usize) -> Result<RopeConfi
             high_freq_factor: rope.require("high_freq_factor")?,
             original_context,
         }),
-        Some("yarn") => Some(RopeScaling::Yarn {
-            factor: rope.require("factor")?,
-            original_context,
-            beta_fast: rope.take("beta_fast")?.unwrap_or(YARN_BETAS[0]),
-            beta_slow: rope.take("beta_slow")?.unwrap_or(YARN_BETAS[1]),
-            truncate: rope.take("truncate")?.unwrap_or(true),
-            attention_factor: rope.take("attention_factor")?,
-        }),
+        Some("yarn") => Some(yarn(&mut rope, original_context)?),
         Some(other) => return Err(rope.unsupported("rope_type", other)),
     };
     let base = rope.take("rope_theta")?.unwrap_or(base);
     rope.finish().map(|()| RopeConfig { base, layout: RopeLayout::Halves, scaling })
+}
+
+fn yarn(rope: &mut Settings, original_context: usize) -> Result<RopeScaling> {
+    let factor = rope.require("factor")?;
+    // DeepSeek's Qwen3 has this key of vLLM's, which transformers passes over.
+    let multiplied = rope.take("attn_factor")?.map(|multiplier| yarn_gain(factor, multiplier));
+    Ok(RopeScaling::Yarn {
+        factor,
+        original_context,
+        beta_fast: rope.take("beta_fast")?.unwrap_or(YARN_BETAS[0]),
+        beta_slow: rope.take("beta_slow")?.unwrap_or(YARN_BETAS[1]),
+        truncate: rope.take("truncate")?.unwrap_or(true),
+        attention_factor: rope.take("attention_factor")?.or(multiplied),
+    })
 }
 
 fn layers(keys: &mut Settings, family: Family, mlp_width: usize) -> Result<Vec<LayerConfig>> {
@@ -145,7 +160,8 @@ fn layers(keys: &mut Settings, family: Family, mlp_width: usize) -> Result<Vec<L
 
 fn window(keys: &mut Settings, family: Family) -> Result<Option<usize>> {
     let usual = match family {
-        Family::Llama => return Ok(None),
+        Family::Llama if !keys.has("use_sliding_window") => return Ok(None),
+        Family::Llama => keys.expect("use_sliding_window", false).map(|()| None)?,
         Family::SmolLm3 => None,
         Family::GptOss => Some(128),
         _ => Some(4096),
