@@ -49,6 +49,7 @@ pub mod wgpu31;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/attention.md")]
+#[doc = include_str!("../docs/decoding.md")]
 #[doc = include_str!("../docs/cpu.md")]
 #[cfg_attr(feature = "model", doc = include_str!("../docs/models.md"))]
 struct Manual;
