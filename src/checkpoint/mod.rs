@@ -35,7 +35,7 @@ pub use experts::ExpertReader;
 pub use gguf::{GgufArray, GgufValue};
 pub use header::{Header, Parsed};
 #[cfg(all(feature = "hub", not(target_family = "wasm")))]
-pub use hub::DownloadProgress;
+pub use hub::{DownloadProgress, Preview};
 pub use info::TensorInfo;
 pub use ranged::RangedCheckpoint;
 pub use stored::StoredTensor;

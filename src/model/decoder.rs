@@ -95,6 +95,11 @@ impl Model {
         self.step_bytes
     }
 
+    /// The tokens whose keys and values are in the cache.
+    pub fn cached(&self) -> &[u32] {
+        &self.cached
+    }
+
     /// Forgets the text, so that the next one is computed from its start.
     pub fn clear(&mut self) {
         self.rewind(&[]);

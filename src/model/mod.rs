@@ -13,6 +13,8 @@ mod inventory;
 mod layer;
 mod loader;
 mod options;
+#[cfg(all(feature = "hub", not(target_family = "wasm")))]
+mod preview;
 mod source;
 mod tokenizer;
 mod vocabulary;

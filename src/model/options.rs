@@ -1,6 +1,7 @@
 //! Loading a model: the choices, and what is checked before the first weight is read.
 
 use super::activations::{Activations, Precision};
+use super::config::Config;
 use super::decoder::Model;
 use super::inventory::Role;
 use super::loader::Loader;
@@ -14,7 +15,7 @@ use crate::{BackendKind, Device, ErrorKind, Format, Result};
 #[must_use = "nothing happens until `load`"]
 pub struct ModelOptions {
     context: Option<usize>,
-    format: Option<Format>,
+    pub(super) format: Option<Format>,
     embedding: Option<Format>,
     activations: Option<Format>,
     cache: Option<Format>,
@@ -74,12 +75,9 @@ impl ModelOptions {
                 "{format} has no scale, and would round weights to 0: try {format}-g32"
             );
         }
-        let (config, precision) = (&source.config, Precision::new(device.backend(), self.activations, self.cache));
-        let context = self.context.unwrap_or(config.context.min(Self::USUAL_CONTEXT));
-        let (weight_bytes, step_bytes) = self.sizes(source);
-        let cache_values = 2.0 * config.layers.len() as f64 * config.qkv_widths()[1] as f64 * context as f64;
-        let cache_bytes = cache_values * precision.cache.bits_per_weight([1, config.head_dim]) / 8.0;
-        check_room(device, weight_bytes, (cache_bytes, context)).await?;
+        let (config, precision) = (&source.config, self.precision(device));
+        let (context, (weight_bytes, step_bytes)) = (self.context_for(config), self.sizes(source));
+        self.check_room(device, config, weight_bytes).await?;
 
         let new_cache = |_| device.kv_cache(precision.cache, config.kv_heads, context, config.head_dim);
         let caches = config.layers.iter().map(new_cache).collect::<Result<Vec<_>>>()?;
@@ -111,6 +109,33 @@ impl ModelOptions {
         Model::new(device, (ends, layers), [step, chunk], step_bytes as u64)
     }
 
+    fn precision(&self, device: &Device) -> Precision {
+        Precision::new(device.backend(), self.activations, self.cache)
+    }
+
+    fn context_for(&self, config: &Config) -> usize {
+        self.context.unwrap_or(config.context.min(Self::USUAL_CONTEXT))
+    }
+
+    /// Asks for all the memory at once, and gives it back. That also counts what other programs hold.
+    pub(super) async fn check_room(&self, device: &Device, config: &Config, weight_bytes: f64) -> Result<()> {
+        const ROW_BYTES: usize = 1 << 20;
+        let context = self.context_for(config);
+        let cache_values = 2.0 * config.layers.len() as f64 * config.qkv_widths()[1] as f64 * context as f64;
+        let cache_bytes = cache_values * self.precision(device).cache.bits_per_weight([1, config.head_dim]) / 8.0;
+        let rows = ((weight_bytes + cache_bytes) / ROW_BYTES as f64).min(f64::from(1 << 24)) as usize;
+        let asked = device.zeros(Format::INT8, [rows, ROW_BYTES]).map(drop);
+        match asked.and(device.synchronize_async().await) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => Err(error!(
+                OutOfMemory,
+                "the model does not fit on {device:?}: its weights take {:.2} GB, and a context of {context} tokens {:.2} GB",
+                weight_bytes / 1e9,
+                cache_bytes / 1e9
+            )),
+            other => other,
+        }
+    }
+
     /// The bytes of the weights on the device, and of those that a token's step reads.
     fn sizes(&self, source: &Source) -> (f64, f64) {
         source.tensors().fold((0.0, 0.0), |(all, read), (info, role)| {
@@ -133,21 +158,5 @@ fn chunk_tokens(device: &Device) -> usize {
         BackendKind::Cpu => 256,
         BackendKind::WebGpu => 512,
         _ => 2048,
-    }
-}
-
-/// Asks for all the memory at once, and gives it back. That also counts what other programs hold.
-async fn check_room(device: &Device, weight_bytes: f64, (cache_bytes, context): (f64, usize)) -> Result<()> {
-    const ROW_BYTES: usize = 1 << 20;
-    let rows = ((weight_bytes + cache_bytes) / ROW_BYTES as f64).min(f64::from(1 << 24)) as usize;
-    let asked = device.zeros(Format::INT8, [rows, ROW_BYTES]).map(drop);
-    match asked.and(device.synchronize_async().await) {
-        Err(error) if error.kind() == ErrorKind::OutOfMemory => Err(error!(
-            OutOfMemory,
-            "the model does not fit on {device:?}: its weights take {:.2} GB, and a context of {context} tokens {:.2} GB",
-            weight_bytes / 1e9,
-            cache_bytes / 1e9
-        )),
-        other => other,
     }
 }

@@ -35,8 +35,7 @@ impl Files<'_> {
 
     /// A GGUF file's.
     pub fn architecture(&self) -> Option<String> {
-        let GgufValue::Text(name) = self.headers().gguf_value("general.architecture")? else { return None };
-        Some(name.into())
+        architecture(self.headers())
     }
 
     /// Gives `read` a checkpoint that holds these tensors.
@@ -69,6 +68,11 @@ impl Files<'_> {
         let Some(text) = self.text(name).await? else { return Ok(Map::new()) };
         serde_json::from_str(&text).map_err(|cause| error!(InvalidFile, "{name} is not a JSON object: {cause}"))
     }
+}
+
+pub(super) fn architecture(file: &Checkpoint) -> Option<String> {
+    let GgufValue::Text(name) = file.gguf_value("general.architecture")? else { return None };
+    Some(name.into())
 }
 
 fn check_size(name: &str, size: u64) -> Result<()> {

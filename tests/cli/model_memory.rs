@@ -8,11 +8,11 @@ use crate::support::Sandbox;
 
 const F32: u32 = 0;
 const F16: u32 = 1;
-const Q4_0: u32 = 2;
+pub const Q4_0: u32 = 2;
 const WIDTH: u64 = 512;
 
 /// A Llama of zeros, whose tied embedding is a sixth of it. Its one token is `a`.
-fn model_of_zeros(kind: u32, layers: u32) -> Vec<u8> {
+pub fn model_of_zeros(kind: u32, layers: u32) -> Vec<u8> {
     let (count, text) = (|count: u32| value(4, &count.to_le_bytes()), |text| value(8, &string(text)));
     let metadata = [
         ("general.architecture", text("llama")),

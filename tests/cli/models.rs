@@ -125,6 +125,60 @@ fn a_quantized_folder_runs_as_a_model_that_is_converted_as_it_loads() {
 }
 
 #[test]
+fn a_gguf_file_runs_once_quantized_and_with_mixed_types() {
+    let sandbox = with_models();
+    sandbox.run("quantize chat.gguf -o mixed --format q8_0 --skip *attn_v* --skip *ffn_up*");
+    for backend in backends() {
+        let figures = json(&sandbox, &format!("perplexity mixed --text text --against chat.gguf --backend {backend}"));
+        assert!((1e-7..0.01).contains(&figures["kl_divergence"].as_f64().unwrap()), "{backend}: {figures}");
+    }
+}
+
+#[test]
+fn a_chat_ends_once_nobody_reads_it() {
+    let (sandbox, (reader, writer)) = (with_models(), std::io::pipe().unwrap());
+    drop(reader);
+    let mut child = sandbox.command("run chat").stdin(Stdio::piped()).stdout(writer).spawn().unwrap();
+    let mut input = child.stdin.take().unwrap();
+    writeln!(input, "Why").unwrap();
+    assert!(child.wait().unwrap().success());
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn ctrl_c_ends_a_typed_chats_reply_and_then_the_chat() {
+    use std::io::{BufRead, BufReader, Read};
+    use std::os::fd::FromRawFd;
+    use std::os::unix::process::ExitStatusExt;
+    use std::ptr::{null, null_mut};
+
+    let (sandbox, mut ends) = (with_models(), [0; 2]);
+    // SAFETY: it only fills in the two descriptors, which are then ours alone.
+    let [mut keyboard, terminal] = unsafe {
+        assert_eq!(libc::openpty(&raw mut ends[0], &raw mut ends[1], null_mut(), null(), null()), 0);
+        ends.map(|end| fs::File::from_raw_fd(end))
+    };
+    // Its one token does not end a text, so the reply would fill the context.
+    sandbox.write("endless", crate::model_memory::model_of_zeros(crate::model_memory::Q4_0, 1));
+    let mut command = sandbox.command("run endless --raw --temperature 0 --context 1000000");
+    let mut child = command.stdin(terminal).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let (id, mut replies) = (child.id() as i32, child.stdout.take().unwrap());
+    let mut notes = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    // SAFETY: it takes no pointer, and the child has not been waited for.
+    let press = || assert_eq!(unsafe { libc::kill(id, libc::SIGINT) }, 0);
+    for _ in 0..2 {
+        writeln!(keyboard, "a").unwrap();
+        replies.read_exact(&mut [0]).unwrap();
+        press();
+        assert!(notes.any(|note| note.contains("reply: ")));
+        BufReader::new(&mut replies).skip_until(b'\n').unwrap();
+    }
+    assert_eq!(notes.next().unwrap(), "");
+    press();
+    assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGINT));
+}
+
+#[test]
 fn integer_activations_are_stated_and_can_be_turned_off() {
     let (sandbox, line) = (with_models(), "run chat Why --max-tokens 1 --format q4_0");
     assert!(given("", &mut sandbox.command(line))[1].contains("int8-g32 activations (--activations f32"));

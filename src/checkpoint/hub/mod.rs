@@ -5,6 +5,7 @@ mod cache;
 mod client;
 mod environment;
 mod id;
+mod preview;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use self::cache::Cache;
 use self::client::{Client, Listing};
 use self::id::ModelId;
+pub use self::preview::Preview;
 use super::Checkpoint;
 use super::folder::read_index;
 use super::layout::{Weights, ends_with, is_companion, with_other_shards};
@@ -76,13 +78,23 @@ impl Model<'_> {
                 return Ok(());
             }
             listing_kept.clone()?;
-            let blob = client.blob(commit, file)?;
-            let mut report = |received| progress(DownloadProgress { file, received, size: Some(blob.size) });
-            let download = |path: &Path| blob.download(path, |start| client.read(commit, file, start), &mut report);
-            self.cache.add(commit, file, &blob, download).map_err(|error| error.context(file))
+            self.download_file(&client, commit, file, progress)
         })?;
         self.cache.set_commit(commit)?;
         Ok(self.path(commit))
+    }
+
+    fn download_file(
+        &self,
+        client: &Client,
+        commit: &str,
+        file: &str,
+        progress: &mut dyn FnMut(DownloadProgress),
+    ) -> Result<()> {
+        let blob = client.blob(commit, file)?;
+        let mut report = |received| progress(DownloadProgress { file, received, size: Some(blob.size) });
+        let download = |path: &Path| blob.download(path, |start| client.read(commit, file, start), &mut report);
+        self.cache.add(commit, file, &blob, download).map_err(|error| error.context(file))
     }
 
     /// The path of the cached copy, or what it lacks.
@@ -157,18 +169,20 @@ fn holds_settings(name: &str, paths: &[String]) -> bool {
     }
 }
 
+fn hub_id(model: &Path) -> Option<ModelId> {
+    model.to_str().filter(|_| !model.exists()).and_then(ModelId::parse)
+}
+
 impl Checkpoint<'static> {
     /// Opens `model` if it is a path that exists, and otherwise downloads it from the Hugging Face hub.
     ///
     /// A hub id is `OWNER/NAME[@REVISION][/FOLDER][/FILE.gguf]`. `progress` is called as each file's bytes arrive, and
     /// a file enters the cache once it has the size and hash that the hub states. `HF_ENDPOINT`, `HF_TOKEN`, `HF_HOME`,
-    /// `HF_HUB_CACHE`, `HF_HUB_OFFLINE` and `HF_HUB_DISABLE_IMPLICIT_TOKEN` are honoured. This is the only call in the
-    /// library that uses the network.
+    /// `HF_HUB_CACHE`, `HF_HUB_OFFLINE` and `HF_HUB_DISABLE_IMPLICIT_TOKEN` are honoured. Nothing else in the library
+    /// uses the network, but for a [`Preview`].
     pub fn open_or_download(model: impl AsRef<Path>, mut progress: impl FnMut(DownloadProgress)) -> Result<Self> {
         let path = model.as_ref();
-        let Some(id) = path.to_str().filter(|_| !path.exists()).and_then(ModelId::parse) else {
-            return Self::open(path);
-        };
+        let Some(id) = hub_id(path) else { return Self::open(path) };
         let failed = |error: Error| {
             error.context(format_args!("{} is not a file or a folder, and can't be downloaded", path.display()))
         };

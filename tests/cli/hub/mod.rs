@@ -1,6 +1,8 @@
 //! Hub ids, against a stand-in for the hub on loopback.
 
 mod cache;
+#[cfg(feature = "model")]
+mod models;
 mod requests;
 mod server;
 

@@ -34,7 +34,7 @@ fn rate(model: &mut Model, prompt: &[u32], new_tokens: usize) -> Outcome<f64> {
 }
 
 pub fn run(path: &Path, format: Option<Format>, formats: &Formats, is_json: bool, device: &Device) -> Outcome {
-    let checkpoint = crate::model::open(path)?;
+    let checkpoint = super::open(path, format, device)?;
     let source = block_on(Source::new(&checkpoint))?;
     let options = ModelOptions::new().context(PROMPT_TOKENS + 1).expected_prompt(PROMPT_TOKENS);
     let mut model = formats.load(device, &source, format, options)?;

@@ -1,14 +1,16 @@
 //! The commands that run a language model, and what they share.
 
 pub mod bench;
+mod interrupt;
 pub mod perplexity;
 pub mod run;
 
 use std::io::Write;
+use std::path::Path;
 
 use pollster::block_on;
 use tilemul::model::{Model, ModelOptions, Source};
-use tilemul::{BackendKind, Device, Element, Format};
+use tilemul::{BackendKind, Checkpoint, Device, Element, Format};
 
 use crate::Outcome;
 use crate::output::printable;
@@ -32,6 +34,17 @@ pub struct Formats {
 /// A line on stderr, which is lost if that is closed.
 fn tell(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "{}", printable(&line.to_string()));
+}
+
+/// Opens a model that is to be loaded in `format`. One on the hub is first checked, so that no download is in vain.
+#[cfg_attr(not(feature = "hub"), allow(unused_variables))]
+fn open(model: &Path, format: Option<Format>, device: &Device) -> Outcome<Checkpoint<'static>> {
+    #[cfg(feature = "hub")]
+    if let Some(preview) = tilemul::checkpoint::Preview::of(model) {
+        let options = format.into_iter().fold(ModelOptions::new().context(1), ModelOptions::format);
+        block_on(options.check_preview(device, &preview))?;
+    }
+    Ok(crate::model::open(model)?)
 }
 
 /// Whether the CPU multiplies such weights by integer dot products.

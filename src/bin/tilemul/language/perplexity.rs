@@ -104,10 +104,11 @@ pub fn run(args: Args, global: &Global) -> Outcome {
         return Err(format!("{path} has zero bytes, as UTF-16 does: save it as UTF-8").into());
     }
     let text = text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n");
-    let checkpoint = crate::model::open(&args.model)?;
+    let device = global.device()?;
+    let checkpoint = super::open(&args.model, args.format, &device)?;
     let source = block_on(Source::new(&checkpoint))?;
     let (vocabulary, tokenized) = (source.vocabulary(), tokenize(&source, &text)?);
-    let other = args.against.as_deref().map(crate::model::open).transpose()?;
+    let other = args.against.as_deref().map(|other| super::open(other, None, &device)).transpose()?;
     let other = other.as_ref().map(|other| block_on(Source::new(other))).transpose()?;
     if let Some(other) = &other
         && (other.vocabulary() != vocabulary || tokenize(other, &text)? != tokenized)
@@ -121,7 +122,7 @@ pub fn run(args: Args, global: &Global) -> Outcome {
         return Err(format!("{path} is too short: perplexity needs a token to predict from, and one to predict").into());
     }
 
-    let (device, options) = (global.device()?, ModelOptions::new().context(longest).expected_prompt(ROWS_AT_ONCE));
+    let options = ModelOptions::new().context(longest).expected_prompt(ROWS_AT_ONCE);
     let mut model = args.formats.load(&device, &source, args.format, options)?;
     let mut reference = other.map(|other| Formats::default().load(&device, &other, None, options)).transpose()?;
     let (bar, mut totals) = (crate::progress::counting_bar(tokens.len() as u64), Totals::default());

@@ -10,6 +10,7 @@ use pollster::block_on;
 use tilemul::Format;
 use tilemul::model::{Message, Model, ModelOptions, Sampling, Source, TextStream, Tokenizer};
 
+use super::interrupt::Interrupt;
 use super::{Formats, Pace, tell};
 use crate::output::printable;
 use crate::{Global, Outcome};
@@ -47,7 +48,8 @@ fn parse_temperature(text: &str) -> Result<f32, &'static str> {
 }
 
 pub fn run(args: Args, global: &Global) -> Outcome {
-    let checkpoint = crate::model::open(&args.model)?;
+    let device = global.device()?;
+    let checkpoint = super::open(&args.model, args.format, &device)?;
     let source = block_on(Source::new(&checkpoint))?;
     let tokenizer = block_on(Tokenizer::read(&source))?;
     let is_raw = args.raw || !tokenizer.has_chat_template();
@@ -64,13 +66,13 @@ pub fn run(args: Args, global: &Global) -> Outcome {
     }
 
     let options = ModelOptions::new().context(context).expected_prompt(first.len());
-    let model = args.formats.load(&global.device()?, &source, args.format, options)?;
+    let model = args.formats.load(&device, &source, args.format, options)?;
     drop(source);
     drop(checkpoint);
     let seed = args.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
     let sampling = Sampling { temperature: args.temperature, seed, ..Sampling::default() };
     let mut speaker = Speaker { model, tokenizer, sampling, limit: args.max_tokens.unwrap_or(usize::MAX), is_raw };
-    if args.prompt.is_some() { speaker.reply(&first).map(drop) } else { speaker.chat() }
+    if args.prompt.is_some() { speaker.reply(&first, None).map(drop) } else { speaker.chat() }
 }
 
 fn check_length(prompt: &[u32], context: usize) -> Outcome {
@@ -104,16 +106,19 @@ struct Speaker {
 
 impl Speaker {
     /// Streams the reply, and gives its text unless stdout has closed.
-    fn reply(&mut self, prompt: &[u32]) -> Outcome<Option<String>> {
+    fn reply(&mut self, prompt: &[u32], interrupt: Option<Interrupt>) -> Outcome<Option<String>> {
         let (mut stream, mut reply, mut pace) = (TextStream::default(), String::new(), Pace::new());
         // A continuation keeps its first space, which a new text would lose.
         for &token in prompt.iter().filter(|_| self.is_raw) {
             self.tokenizer.decode_next(&mut stream, token)?;
         }
+        let cached = self.model.cached().iter().zip(&prompt[..prompt.len() - 1]);
+        let known = cached.take_while(|(cached, token)| cached == token).count();
         let (start, mut first_token_seconds) = (Instant::now(), None);
         self.model.start(prompt, self.sampling)?;
         let (mut drawn, mut shown, mut is_full) = (0, 0, false);
-        while shown == drawn && drawn < self.limit && !is_full {
+        while shown == drawn && drawn < self.limit && !is_full && !interrupt.as_ref().is_some_and(Interrupt::is_pressed)
+        {
             let tokens = pace.next_tokens(&mut self.model, self.limit - drawn)?;
             first_token_seconds.get_or_insert(start.elapsed().as_secs_f64());
             (drawn, is_full) = (drawn + tokens.len(), tokens.is_empty());
@@ -132,8 +137,9 @@ impl Speaker {
         if let Some(waited) = first_token_seconds {
             let rate = |tokens: usize, seconds: f64| format!(", {:.1} tokens/s", tokens as f64 / seconds);
             let later = if drawn > 1 { rate(drawn - 1, seconds - waited) } else { String::new() };
-            let count = prompt.len();
-            tell(format_args!("prompt: {count} tokens{}; reply: {shown} tokens{later}", rate(count, waited)));
+            let (count, new) = (prompt.len(), prompt.len() - known);
+            let earlier = if known > 0 { format!(", {new} of them new") } else { String::new() } + &rate(new, waited);
+            tell(format_args!("prompt: {count} tokens{earlier}; reply: {shown} tokens{later}"));
         }
         Ok(is_read.then_some(reply))
     }
@@ -157,7 +163,7 @@ impl Speaker {
                 }
                 prompt => prompt?,
             };
-            let Some(reply) = self.reply(&prompt)? else { return Ok(()) };
+            let Some(reply) = self.reply(&prompt, is_typed.then(Interrupt::catch))? else { return Ok(()) };
             messages.extend([Message::user(line), Message::assistant(reply)]);
         }
     }
