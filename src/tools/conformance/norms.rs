@@ -15,7 +15,7 @@ const TOLERANCE: f64 = 1.0 / 8192.0;
 
 /// Shorter than a run, ragged, and longer than any backend's sweep.
 fn shapes(rng: &mut Rng) -> [Shape; 3] {
-    [[1, 6, 3], [2, 6, between(rng, 257, 700)], [1, 6, 4096 + 8 * between(rng, 1, 30)]].map(Shape::from)
+    [[1, 6, 3], [2, 6, between(rng, 257, 700)], [1, 6, 8192 + 8 * between(rng, 1, 30)]].map(Shape::from)
 }
 
 /// Rows of zeros, of values far below epsilon, of ordinary ones, and of some near the type's largest.
