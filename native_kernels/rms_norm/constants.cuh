@@ -21,6 +21,7 @@ struct Output {
 };
 constexpr u32 HAS_RESIDUAL = true;
 constexpr u32 ALIGNED = true;
-constexpr u32 THREADS = 256;
+constexpr u32 RUN = 8;
+constexpr u32 MOST_THREADS = 1024;
 
 #endif
