@@ -18,6 +18,7 @@ mod layout;
 #[cfg(not(target_family = "wasm"))]
 mod load;
 mod manifest;
+mod parallel;
 mod ranged;
 mod settings;
 mod stored;

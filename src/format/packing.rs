@@ -84,12 +84,28 @@ impl Element {
             return packets.for_each(|(bytes, codes)| pack_base3(codes, bytes));
         }
         // Eight codes take as many bytes as one has bits.
-        let bits = self.bits() as usize;
-        for (bytes, codes) in bytes.chunks_mut(bits).zip(codes.chunks(8)) {
-            let stream = codes.iter().rev().fold(0, |stream, &code| stream << bits | u64::from(code.into()));
-            bytes.iter_mut().zip(stream.to_le_bytes()).for_each(|(byte, bits)| *byte = bits);
+        let (bits, (octets, rest)) = (self.bits() as usize, codes.as_chunks::<8>());
+        let mut put = |index: usize, octet: [u8; 8]| {
+            let (stream, target) = (close_gaps(octet, bits), &mut bytes[index * bits..]);
+            match target.first_chunk_mut() {
+                // The next octet overwrites the zeros past this one.
+                Some(word) => *word = stream,
+                None => target.iter_mut().zip(stream).for_each(|(byte, bits)| *byte = bits),
+            }
+        };
+        octets.iter().enumerate().for_each(|(index, octet)| put(index, octet.map(|code| code.into() as u8)));
+        if !rest.is_empty() {
+            put(octets.len(), std::array::from_fn(|index| rest.get(index).map_or(0, |&code| code.into() as u8)));
         }
     }
+}
+
+/// Joins neighbours into fields of twice the width, three times.
+#[inline]
+fn close_gaps(octet: [u8; 8], bits: usize) -> [u8; 8] {
+    let join = |fields: u64, (step, even): (usize, u64)| fields & even | (fields & !even) >> ((8 - bits) << step);
+    let evens = [0x00FF_00FF_00FF_00FF, 0x0000_FFFF_0000_FFFF, 0x0000_0000_FFFF_FFFF];
+    evens.into_iter().enumerate().fold(u64::from_le_bytes(octet), join).to_le_bytes()
 }
 
 fn pack_base3<Code: Copy + Into<u32>>(codes: &[Code], packet: &mut [u8]) {

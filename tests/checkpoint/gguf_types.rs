@@ -121,3 +121,20 @@ fn random_blocks_keep_their_values_wherever_they_lie() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_tensor_that_several_threads_convert_is_the_same_as_its_rows() -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(0);
+    for (name, block_bytes) in [("Q4_1", 8 * 20), ("Q6_K", 210)] {
+        let read = |rows: usize, bytes: &[u8]| -> Result<Vec<Vec<u8>>> {
+            let model = Checkpoint::from_tensors([StoredTensor::new("w", name, &[rows, 256], bytes)?], None)?;
+            Ok(model.read("w")?.planes().map(|(_, bytes)| bytes.to_vec()).collect())
+        };
+        let bytes: Vec<u8> = (0..4500 * block_bytes).map(|_| random.u8(..)).collect();
+        let parts = bytes.chunks(900 * block_bytes).map(|part| read(900, part)).collect::<Result<Vec<_>>>()?;
+        for (index, plane) in read(4500, &bytes)?.into_iter().enumerate() {
+            assert!(parts.iter().flat_map(|part| &part[index]).eq(&plane), "{name}");
+        }
+    }
+    Ok(())
+}

@@ -2,6 +2,8 @@
 //!
 //! ggml stores a signed number plus half its range. Flipping its top bit gives two's complement.
 
+use std::array::from_fn;
+
 use super::Output;
 use crate::format::base3_digit;
 
@@ -13,31 +15,49 @@ pub(super) fn field<const BITS: usize, const RUN: usize>(bytes: &[u8], index: us
     bytes[index / (RUN * layers) * RUN + index % RUN] >> (index / RUN % layers * BITS) & ((1 << BITS) - 1)
 }
 
+/// The first COUNT of those, a run at a time, which the compiler makes vector instructions of.
+#[inline]
+fn fields<const BITS: usize, const RUN: usize, const COUNT: usize>(bytes: &[u8]) -> [u8; COUNT] {
+    let (mut fields, layers) = ([0; COUNT], 8 / BITS);
+    for (index, run) in fields.as_chunks_mut::<RUN>().0.iter_mut().enumerate() {
+        for (field, byte) in run.iter_mut().zip(&bytes[index / layers * RUN..][..RUN]) {
+            *field = byte >> (index % layers * BITS) & ((1 << BITS) - 1);
+        }
+    }
+    fields
+}
+
+/// Codes that are stored in two parts, of which the low one has `low_bits`.
+#[inline]
+fn joined<const COUNT: usize>(high: [u8; COUNT], low: [u8; COUNT], low_bits: u32) -> [u8; COUNT] {
+    from_fn(|index| high[index] << low_bits | low[index])
+}
+
 pub(super) fn q4_0(block: &[u8], output: &mut Output) {
     output.scales.extend(&block[..2]);
-    output.push_codes::<32>(|index| field::<4, 16>(&block[2..], index) ^ 8);
+    output.push_codes(fields::<4, 16, 32>(&block[2..]).map(|code| code ^ 8));
 }
 
 pub(super) fn q4_1(block: &[u8], output: &mut Output) {
     output.scales.extend(&block[..2]);
-    output.last.extend(&block[2..4]);
-    output.push_codes::<32>(|index| field::<4, 16>(&block[4..], index));
+    output.offsets.extend(&block[2..4]);
+    output.push_codes(fields::<4, 16, 32>(&block[4..]));
 }
 
 /// The top bits of 32 codes, and then their low nibbles.
-fn five_bits(codes: &[u8], index: usize) -> u8 {
-    field::<1, 1>(codes, index) << 4 | field::<4, 16>(&codes[4..], index)
+fn five_bits(codes: &[u8]) -> [u8; 32] {
+    joined(fields::<1, 1, 32>(codes), fields::<4, 16, 32>(&codes[4..]), 4)
 }
 
 pub(super) fn q5_0(block: &[u8], output: &mut Output) {
     output.scales.extend(&block[..2]);
-    output.push_codes::<32>(|index| five_bits(&block[2..], index) ^ 16);
+    output.push_codes(five_bits(&block[2..]).map(|code| code ^ 16));
 }
 
 pub(super) fn q5_1(block: &[u8], output: &mut Output) {
     output.scales.extend(&block[..2]);
-    output.last.extend(&block[2..4]);
-    output.push_codes::<32>(|index| five_bits(&block[4..], index));
+    output.offsets.extend(&block[2..4]);
+    output.push_codes(five_bits(&block[4..]));
 }
 
 /// Q8_1 has the sum of its values between the two.
@@ -53,7 +73,7 @@ pub(super) fn q8_k(block: &[u8], output: &mut Output) {
 
 pub(super) fn iq4_nl(block: &[u8], output: &mut Output) {
     output.scales.extend(&block[..2]);
-    output.push_codes::<32>(|index| field::<4, 16>(&block[2..], index));
+    output.push_codes(fields::<4, 16, 32>(&block[2..]));
 }
 
 pub(super) fn packed_as_ours(block: &[u8], output: &mut Output) {
@@ -63,13 +83,13 @@ pub(super) fn packed_as_ours(block: &[u8], output: &mut Output) {
 
 pub(super) fn tq2_0(block: &[u8], output: &mut Output) {
     output.scales.extend(&block[64..]);
-    output.push_codes::<256>(|index| field::<2, 32>(block, index));
+    output.push_codes(fields::<2, 32, 256>(block));
 }
 
 /// Runs of 32, 16 and 4 bytes, each of which holds its first values in its first digits.
 pub(super) fn tq1_0(block: &[u8], output: &mut Output) {
     output.scales.extend(&block[52..]);
-    output.push_codes::<256>(|index| {
+    output.push_codes::<256>(from_fn(|index| {
         let (start, run) = match index {
             ..160 => (0, 32),
             160..240 => (32, 16),
@@ -77,7 +97,7 @@ pub(super) fn tq1_0(block: &[u8], output: &mut Output) {
         };
         let within = index - 5 * start;
         base3_digit(block[start + within % run], within / run)
-    });
+    }));
 }
 
 /// ggml reads the e2m1 code of -0 as +0.
@@ -87,25 +107,25 @@ fn without_negative_zero(code: u8) -> u8 {
 
 pub(super) fn mxfp4(block: &[u8], output: &mut Output) {
     output.scales.push(block[0]);
-    output.push_codes::<32>(|index| without_negative_zero(field::<4, 16>(&block[1..], index)));
+    output.push_codes(fields::<4, 16, 32>(&block[1..]).map(without_negative_zero));
 }
 
 /// Four groups of 16. Their e4m3 scales have no sign, and ggml reads the code of NaN as 0.
 pub(super) fn nvfp4(block: &[u8], output: &mut Output) {
     let scales = block[..4].iter().map(|scale| scale & 0x7F);
     output.scales.extend(scales.map(|scale| if scale == 0x7F { 0 } else { scale }));
-    output.push_codes::<64>(|index| without_negative_zero(field::<4, 8>(&block[4..], index)));
+    output.push_codes(fields::<4, 8, 64>(&block[4..]).map(without_negative_zero));
 }
 
 pub(super) fn q2_k(block: &[u8], output: &mut Output) {
     output.push_super_block(&block[80..], |group| [block[group] & 0xF, block[group] >> 4]);
-    output.push_codes::<256>(|index| field::<2, 32>(&block[16..], index));
+    output.push_codes(fields::<2, 32, 256>(&block[16..]));
 }
 
 pub(super) fn q3_k(block: &[u8], output: &mut Output) {
     let scale = |group| field::<2, 4>(&block[104..], group) << 4 | field::<4, 8>(&block[96..], group);
     output.push_super_block(&block[108..], |group| [scale(group) ^ 32, 0]);
-    output.push_codes::<256>(|index| (field::<1, 32>(block, index) << 2 | field::<2, 32>(&block[32..], index)) ^ 4);
+    output.push_codes(joined(fields::<1, 32, 256>(block), fields::<2, 32, 256>(&block[32..]), 2).map(|code| code ^ 4));
 }
 
 /// The 6-bit scales and minimums of Q4_K and Q5_K. The last four of each have their top bits above the first four.
@@ -119,21 +139,22 @@ fn push_six_bit_pairs(block: &[u8], output: &mut Output) {
 
 pub(super) fn q4_k(block: &[u8], output: &mut Output) {
     push_six_bit_pairs(block, output);
-    output.push_codes::<256>(|index| field::<4, 32>(&block[16..], index));
+    output.push_codes(fields::<4, 32, 256>(&block[16..]));
 }
 
 pub(super) fn q5_k(block: &[u8], output: &mut Output) {
     push_six_bit_pairs(block, output);
-    output.push_codes::<256>(|index| field::<1, 32>(&block[16..], index) << 4 | field::<4, 32>(&block[48..], index));
+    output.push_codes(joined(fields::<1, 32, 256>(&block[16..]), fields::<4, 32, 256>(&block[48..]), 4));
 }
 
 pub(super) fn q6_k(block: &[u8], output: &mut Output) {
     output.push_super_block(&block[208..], |group| [block[192 + group], 0]);
-    output.push_codes::<256>(|index| (field::<2, 32>(&block[128..], index) << 4 | field::<4, 64>(block, index)) ^ 32);
+    output
+        .push_codes(joined(fields::<2, 32, 256>(&block[128..]), fields::<4, 64, 256>(block), 4).map(|code| code ^ 32));
 }
 
 pub(super) fn iq4_xs(block: &[u8], output: &mut Output) {
     let scale = |group| field::<2, 1>(&block[2..], group) << 4 | field::<4, 1>(&block[4..], group);
     output.push_super_block(block, |group| [scale(group) ^ 32, 0]);
-    output.push_codes::<256>(|index| field::<4, 16>(&block[8..], index));
+    output.push_codes(fields::<4, 16, 256>(&block[8..]));
 }

@@ -44,11 +44,11 @@ fn odd(scale: u8) -> [u8; 2] {
 /// in which the least positive one has the code `first`.
 fn push_signed(output: &mut Output, [size, first]: [u8; 2], octet: impl Fn(usize) -> ([u8; 8], u8)) {
     let octets: [_; 32] = array::from_fn(octet);
-    output.push_codes::<256>(|index| {
+    output.push_codes::<256>(array::from_fn(|index| {
         let (ranks, signs) = octets[index / 8];
         let positive = first + ranks[index % 8];
         if signs >> (index % 8) & 1 == 0 { positive } else { size - 1 - positive }
-    });
+    }));
 }
 
 const IQ2_BOOK: [u8; 2] = [8, 5];
@@ -110,7 +110,7 @@ fn push_shifted(output: &mut Output, octet: impl Fn(usize) -> (usize, bool)) {
         let (index, is_lowered) = octet(number);
         IQ1[index].map(|digit| if is_lowered { LOWERED } else { RAISED }[usize::from(digit)])
     });
-    output.push_codes::<256>(|index| octets[index / 8][index % 8]);
+    output.push_codes::<256>(array::from_fn(|index| octets[index / 8][index % 8]));
 }
 
 pub(super) fn iq1_s(block: &[u8], output: &mut Output) {

@@ -1,11 +1,8 @@
 //! The planes that a tensor's blocks are sorted into.
 
-use std::borrow::Cow;
-
-use crate::error::error;
 use crate::format::SuperBlock;
 use crate::format::rule::BlockCodes;
-use crate::{Element, Format, Plane, Result, Shape};
+use crate::{Element, Format};
 
 /// The planes so far.
 pub(in crate::checkpoint) struct Output {
@@ -14,32 +11,23 @@ pub(in crate::checkpoint) struct Output {
     super_block: Option<SuperBlock>,
     pub(super) codes: Vec<u8>,
     pub(super) scales: Vec<u8>,
-    /// The offsets, or the tensor scales.
-    pub(super) last: Vec<u8>,
+    pub(super) offsets: Vec<u8>,
 }
 
 impl Output {
-    pub fn new(own: Format, format: Format, shape: Shape) -> Result<Self> {
-        let mut planes = [const { Vec::new() }; 3];
-        for (plane, bytes) in format.planes().zip(&mut planes) {
-            let size = usize::try_from(format.plane_bytes(plane, shape)).unwrap_or(usize::MAX);
-            bytes.try_reserve_exact(size).map_err(|_| error!(OutOfMemory, "the host has no room for {size} bytes"))?;
-        }
-        let [codes, scales, mut last] = planes;
-        if format.has_tensor_scale() {
-            last.extend(std::iter::repeat_n(1f32.to_le_bytes(), shape.batch()).flatten());
-        }
-        Ok(Self { format, super_block: own.super_block(), codes, scales, last })
+    pub fn new(own: Format, format: Format) -> Self {
+        Self { format, super_block: own.super_block(), codes: Vec::new(), scales: Vec::new(), offsets: Vec::new() }
     }
 
-    pub fn into_planes(self) -> Vec<(Plane, Cow<'static, [u8]>)> {
-        self.format.planes().zip([self.codes, self.scales, self.last].map(Cow::from)).collect()
+    /// The codes, the scales and any offsets.
+    pub fn into_planes(self) -> [Vec<u8>; 3] {
+        [self.codes, self.scales, self.offsets]
     }
 
-    pub(super) fn push_codes<const COUNT: usize>(&mut self, code: impl FnMut(usize) -> u8) {
+    pub(super) fn push_codes<const COUNT: usize>(&mut self, codes: [u8; COUNT]) {
         let (element, start) = (self.format.element, self.codes.len());
         self.codes.resize(start + element.bytes(COUNT as u64) as usize, 0);
-        element.pack(&std::array::from_fn::<u8, COUNT, _>(code), &mut self.codes[start..]);
+        element.pack(&codes, &mut self.codes[start..]);
     }
 
     /// `factors` are ggml's: that of the scales, and then that of any minimums, which are subtracted.
@@ -57,7 +45,7 @@ impl Output {
             let record = self.scales.split_off(start);
             for [scale, offset] in (0..layout.blocks).map(|block| layout.scale_and_offset(&record, block)) {
                 self.scales.extend(scale.to_le_bytes());
-                self.last.extend(layout.has_offsets.then_some(offset.to_le_bytes()).iter().flatten());
+                self.offsets.extend(layout.has_offsets.then_some(offset.to_le_bytes()).iter().flatten());
             }
         }
     }

@@ -1,9 +1,10 @@
 //! GGUF's tensors of blocks.
 
 use super::entry::{Entry, Planes, Source};
-use super::{Unclaimed, scaled, widen};
+use super::{Unclaimed, scaled, widen, zeroed};
 use crate::checkpoint::gguf::{BlockType, GgufMetadata, Output};
 use crate::checkpoint::info::TensorInfo;
+use crate::checkpoint::parallel::{self, PIECE_VALUES};
 use crate::checkpoint::stored::{Storage, StoredTensor};
 use crate::error::error;
 use crate::format::Scaling;
@@ -37,9 +38,28 @@ pub(super) fn entry(block: BlockType, tensor: StoredTensor) -> Result<Entry> {
 
 pub(super) fn planes(block: BlockType, tensor: &StoredTensor) -> Result<Planes<'static>> {
     let (format, shape) = in_blocks(block, &tensor.name, &tensor.dims)?.as_matrix()?;
-    let mut output = Output::new(block.format.parse()?, format, shape).map_err(|error| error.context(&tensor.name))?;
-    tensor.bytes()?.chunks_exact(block.bytes).for_each(|bytes| (block.append)(bytes, &mut output));
-    Ok(output.into_planes())
+    let (own, stored): (Format, _) = (block.format.parse()?, tensor.bytes()?);
+    let allocate = |plane| match plane {
+        Plane::TensorScale => Ok(1f32.to_le_bytes().repeat(shape.batch())),
+        _ => zeroed(usize::try_from(format.plane_bytes(plane, shape)).unwrap_or(usize::MAX)),
+    };
+    let planes: Result<Vec<_>> = format.planes().map(|plane| Ok((plane, allocate(plane)?))).collect();
+    let mut planes = planes.map_err(|error| error.context(&tensor.name))?;
+
+    // Each block adds as much to a plane as any other.
+    let (blocks, piece_blocks) = (stored.len() / block.bytes, PIECE_VALUES / block.values);
+    let filled = planes.iter_mut().filter(|(plane, bytes)| *plane != Plane::TensorScale && !bytes.is_empty());
+    let mut targets = Vec::from_iter(filled.map(|(_, bytes)| {
+        let length = bytes.len() / blocks * piece_blocks;
+        bytes.chunks_mut(length)
+    }));
+    let with_targets = |piece| (piece, Vec::from_iter(targets.iter_mut().flat_map(Iterator::next)));
+    parallel::for_each(stored.chunks(piece_blocks * block.bytes).map(with_targets), |(piece, targets): (&[u8], _)| {
+        let mut output = Output::new(own, format);
+        piece.chunks_exact(block.bytes).for_each(|bytes| (block.append)(bytes, &mut output));
+        targets.into_iter().zip(output.into_planes()).for_each(|(target, bytes)| target.copy_from_slice(&bytes));
+    });
+    Ok(planes.into_iter().map(|(plane, bytes)| (plane, bytes.into())).collect())
 }
 
 /// Claims each GGUF weight that has a `NAME.scale`: a factor for each of its matrices.

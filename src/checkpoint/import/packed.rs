@@ -5,6 +5,7 @@ use safetensors::Dtype;
 use super::entry::{Entry, Planes, Source};
 use super::{block_grid, scaled_format, zeroed};
 use crate::checkpoint::info::TensorInfo;
+use crate::checkpoint::parallel::{self, PIECE_VALUES};
 use crate::checkpoint::stored::{Storage, StoredTensor};
 use crate::error::{ensure, error};
 use crate::{Block, Element, Plane, Result};
@@ -71,15 +72,22 @@ impl Fields<'_> {
             (((word(bit) | rest) >> (bit % 32)) as u8 & mask).wrapping_sub(half) & u8::MAX >> (8 - element.bits())
         };
         let bytes_of = |count: usize| element.bytes(count as u64) as usize;
-        let (mut plane, mut codes) = (zeroed(rows * bytes_of(columns.len()))?, [0; TILE]);
-        for (tile, addresses) in columns.chunks(TILE).enumerate() {
-            for (row, target) in plane.chunks_mut(bytes_of(columns.len())).enumerate() {
-                let start = self.address(row, true);
-                codes.iter_mut().zip(addresses).for_each(|(place, address)| *place = code(start + address));
-                let target = &mut target[bytes_of(tile * TILE)..][..bytes_of(addresses.len())];
-                element.pack(&codes[..addresses.len()], target);
-            }
+        let row_bytes = bytes_of(columns.len());
+        if row_bytes == 0 {
+            return Ok(Vec::new());
         }
+        let (mut plane, band_rows) = (zeroed(rows * row_bytes)?, (PIECE_VALUES / columns.len()).max(TILE));
+        parallel::for_each(plane.chunks_mut(band_rows * row_bytes).enumerate(), |(index, band)| {
+            let mut codes = [0; TILE];
+            for (tile, addresses) in columns.chunks(TILE).enumerate() {
+                for (row, target) in (index * band_rows..).zip(band.chunks_mut(row_bytes)) {
+                    let start = self.address(row, true);
+                    codes.iter_mut().zip(addresses).for_each(|(place, address)| *place = code(start + address));
+                    let target = &mut target[bytes_of(tile * TILE)..][..bytes_of(addresses.len())];
+                    element.pack(&codes[..addresses.len()], target);
+                }
+            }
+        });
         Ok(plane)
     }
 }
