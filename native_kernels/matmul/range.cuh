@@ -15,8 +15,12 @@ constexpr bool SCALES_SUMS = SCALES == Scales::Accumulator || SCALES == Scales::
 template <class Of>
 constexpr bool LOSES_INFINITY = FP8_IS_FNUZ && is_fp8(OPERAND) && codec_of(Of::element) == Codec::TopOfHalf;
 
+// So does a tile of one row, in which each weight also meets zeros.
+constexpr bool MEETS_ZEROS = BLOCK_M == 1 && OPERAND != Element::F32;
+
 // Whether a sum can fail to be finite where the true one is.
-constexpr bool RECOMPUTES = IS_SCALED<A> || IS_SCALED<B> || A_TERMS > 1 || LOSES_INFINITY<A> || LOSES_INFINITY<B>;
+constexpr bool RECOMPUTES =
+    IS_SCALED<A> || IS_SCALED<B> || A_TERMS > 1 || LOSES_INFINITY<A> || LOSES_INFINITY<B> || MEETS_ZEROS;
 
 // Whether a code times its scale can have bits below the least that the instruction's type holds.
 template <class Of> CONSTEXPR bool underflows_in_fold() {

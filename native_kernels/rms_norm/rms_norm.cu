@@ -152,7 +152,11 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) rms_norm(const RmsNor
     const u32 index = blockIdx.x % params.out.rows;
     const auto row_of = [&](const Plane& plane) { return plane.matrix(matrix).row(index); };
     let_next_kernel_launch();
-    if (threadIdx.x * RUN < params.out.cols) prefetch(params.weight.base + threadIdx.x * sizeof(PackedRun<WEIGHT>));
+    // The weights that a model has read since their last use have pushed these out of L2.
+    if (threadIdx.x * RUN < params.out.cols) {
+        prefetch(params.weight.base + threadIdx.x * sizeof(PackedRun<WEIGHT>));
+        if (HAS_RESIDUAL) prefetch(row_of(params.residual) + threadIdx.x * sizeof(PackedRun<INPUT>));
+    }
     wait_for_previous_kernel();
 
     Row row = {row_of(params.x), params.weight.base, row_of(params.residual), params.out.cols};

@@ -103,7 +103,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) rope(const RopeCall params
     const bool is_query = !APPENDS || slot < params.query_heads;
     const bool is_value = APPENDS && slot >= params.query_heads + params.kv_heads;
     const u32 index = is_query ? slot : slot - params.query_heads - is_value * params.kv_heads;
-    const u8* const row = is_query ? params.queries.row(token) : is_value ? params.values.row(token) : params.keys.row(token);
+    const u8* const row = is_query   ? params.queries.row(token)
+                          : is_value ? params.values.row(token)
+                                     : params.keys.row(token);
     let_next_kernel_launch();
     wait_for_previous_kernel();
     if (token >= params.tokens) return;
@@ -128,6 +130,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) rope(const RopeCall params
         const auto code_of = [&](float value) { return encode<INPUT>(is_stray ? not_a_number() : value); };
         head.store<INPUT>(params.out.row(token), index, code_of);
     } else if (!is_stray) {
-        store_in_cache<Cache>(head, is_value ? params.value_cache.matrix(index) : params.key_cache.matrix(index), position);
+        store_in_cache<Cache>(head, is_value ? params.value_cache.matrix(index) : params.key_cache.matrix(index),
+                              position);
     }
 }

@@ -75,7 +75,9 @@ struct Row {
     }
 
     DEVICE u32 id(u32 i) const { return span * SPAN + i * THREADS + threadIdx.x; }
-    DEVICE Nominee* nominees(List list) const { return reinterpret_cast<Nominee*>(work + STEPS * STEP_WORDS) + list * spans; }
+    DEVICE Nominee* nominees(List list) const {
+        return reinterpret_cast<Nominee*>(work + STEPS * STEP_WORDS) + list * spans;
+    }
 
     // The best of all spans. This takes the slot of the list's number.
     DEVICE Nominee best(List list) const {

@@ -14,7 +14,9 @@ struct Search {
 
     static DEVICE bool counts(u32 step) { return int(step) < int(COUNTING_STEPS); }
     static DEVICE u32* bins(const Row& row, u32 step) { return row.work + step * STEP_WORDS; }
-    static DEVICE Search* stored(const Row& row, u32 step) { return reinterpret_cast<Search*>(bins(row, step) + 2 * THREADS); }
+    static DEVICE Search* stored(const Row& row, u32 step) {
+        return reinterpret_cast<Search*>(bins(row, step) + 2 * THREADS);
+    }
 
     // The whole block settles the byte of the step before.
     static DEVICE Search before(const SamplePass& params, const Row& row) {

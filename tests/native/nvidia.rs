@@ -164,7 +164,9 @@ fn hopper_multiplies_with_wgmma_from_tiles_that_tma_loads() {
 #[test]
 fn hopper_takes_one_row_straight_from_registers() {
     let cases = ["bf16:q4_k:1x4096x4096", "f32:q6_k:1x8192x8192", "f16:q5_1:1x4096x4096", "bf16:q8_0:1x4096x14336"];
-    check_each(cases.into_iter(), |case| assert_eq!(check("h100", "sm_90a", case).field("family"), "vector"));
+    let cases =
+        cases.into_iter().chain(["bf16:bf16:1x4096x4096", "bf16:bf16:1x4096x4096,unprepared", "bf16:f32:1x128x2048"]);
+    check_each(cases, |case| assert_eq!(check("h100", "sm_90a", case).field("family"), "vector"));
 }
 
 #[test]

@@ -18,7 +18,9 @@ template <Element FROM> struct Decoder {
     Widener<FROM, OPERAND> widen;
 
     template <class Lane> DEVICE u32 operator()(const Lane& lane, u32 reg) const {
-        if constexpr (SHARES_BYTES) {
+        if constexpr (FROM == OPERAND) {
+            return lane.codes(reg);
+        } else if constexpr (SHARES_BYTES) {
             constexpr u32 SIGN = properties_of(FROM).is_signed ? 0x10001 << (BITS - 1) : 0;
             constexpr int LEAST = least_of(FROM);
             const u32 bit = reg * BITS % 8;

@@ -1,4 +1,4 @@
-// The matmul for the one row of a decode step. A block takes 16 rows of prepared weights, and its warps share out K.
+// The matmul for the one row of a decode step. A block takes 16 rows of weights, and its warps share out K.
 //
 // Weights go straight to registers, and blocks are small. So the next kernel's blocks start as this one's end, and have
 // their first weights by the time that their activations are written.
@@ -6,8 +6,13 @@
 #include "constants.cuh"
 #include "lib/cuda/async.cuh"
 #include "matmul/combine.cuh"
-#include "matmul/vector/sums.cuh"
 #include "params.cuh"
+
+#if IS_PREPARED
+#include "matmul/vector/prepared.cuh"
+#else
+#include "matmul/vector/plain.cuh"
+#endif
 
 constexpr u32 SLICES = BLOCK_K / CHUNK_K;
 // Where a gate's factors lie apart, each has warps of its own.
@@ -30,33 +35,12 @@ DEVICE TileIndex own_tile(const MatmulParams& params) {
     return ROUTED ? TileIndex{0, line, col} : TileIndex{line / params.tiles_m, line % params.tiles_m, col};
 }
 
-DEVICE void multiply_slice(const MatmulParams& params, const TilePlace& place, u32 part, u32 slice) {
+DEVICE void multiply(const MatmulParams& params, const TilePlace& place, u32 part, u32 slice) {
     const Tensor a = activations_of(params, place.matrix, place.end_m);
     const Tensor b = weight_of(params, part).matrix(place.matrix);
     const u32 first_n = place.col * BLOCK_N + part * params.first_up_row;
-
-    // Load the first weights while the kernel before this one runs.
-    const u32 chunks = ceil_div(a.cols, CHUNK_K);
-    Weights weights = Weights::load(b, first_n, least(slice, chunks - 1) * CHUNK_K);
-    const u32 row = stored_row<ROUTED>(a, place.first_m);
-    WarpSums sums;
-    wait_for_previous_kernel();
-
-    // Multiply. While a warp waits for a chunk, the multiprocessor's other warps have theirs.
-    NO_UNROLL
-    for (u32 chunk = slice; chunk < chunks;) {
-        sums.add(weights, Activations::load(a, row, chunk * CHUNK_K));
-        chunk += SLICES;
-        if (chunk >= chunks) break;
-        weights = Weights::load(b, first_n, chunk * CHUNK_K);
-    }
-
-    // Hand the sums over.
-    UNROLL
-    for (u32 half = 0; half < 2; half++) {
-        const float sum = sums.finish(half);
-        if (quad_lane() == 0) slice_sums()[slice].at[(quad() + 8 * half) * PARTS + part] = sum;
-    }
+    const auto hand_over = [&](u32 row, float sum) { slice_sums()[slice].at[row * PARTS + part] = sum; };
+    multiply_slice(a, stored_row<ROUTED>(a, place.first_m), b, first_n, slice, hand_over);
 }
 
 // The sums from number `first` of the tile on.
@@ -81,7 +65,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     // The routes and the weights are read early only if they are older than the kernel before this one.
     if (ROUTED && params.follows_matmul) {
         acquire(is_sorted(params) ? params.table.base : params.unsorted_ids.base);
-    } else if (ROUTED || !params.weights_are_settled) {
+    } else if (ROUTED || (IS_PREPARED && !params.weights_are_settled)) {
         wait_for_previous_kernel();
     }
     let_next_kernel_launch();
@@ -89,7 +73,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     // A routed matmul has blocks for the most tiles that there could be.
     const TileIndex index = own_tile(params);
     const bool has_tile = !ROUTED || index.row < tiles_along_m(params);
-    if (has_tile) multiply_slice(params, TilePlace(params, index), warp_id() / SLICES, warp_id() % SLICES);
+    if (has_tile) multiply(params, TilePlace(params, index), warp_id() / SLICES, warp_id() % SLICES);
     if constexpr (ROUTED) {
         wait_for_previous_kernel();
         store_untaken(params, threadIdx.x, THREADS);

@@ -75,9 +75,9 @@ fn add_packed(cases: &mut Cases) {
 fn add_vectors(cases: &mut Cases) {
     let Ok(pins) = pin(cases.pins, "family", "vector") else { return };
     let mut group = Vec::new();
-    for pair in [WEIGHTS, SPLIT, ODD].into_iter().chain(PACKED).flat_map(pairs) {
+    let products = [DENSE, WEIGHTS, SPLIT, ODD].into_iter().chain(PACKED).flat_map(pairs).map(Product::new);
+    for mut product in products.flat_map(|product| [product, product.prepared()]) {
         let rng = &mut cases.rng;
-        let mut product = Product::new(pair).prepared();
         (product.a.transposed, product.a.alignment) = (rng.u8(..8) == 0, pick(rng, &[ALIGNED, ALIGNED, ALIGNED, 4]));
         if rng.u8(..3) == 0 {
             (product.alpha, product.activation) = (-0.5, Some(pick(rng, &Activation::ALL)));

@@ -25,6 +25,7 @@ pub(super) fn source(signature: &Signature, plan: &VectorPlan) -> Source {
         .params::<MatmulParams>()
         .choice("Scales", "SCALES", plan.scales)
         .element("OPERAND", plan.instruction.operand().0)
+        .macro_value("IS_PREPARED", u32::from(plan.is_prepared()))
         .number("KEPT_LIST_WORDS", 0)
         .number("SHARED_BYTES", plan.shared_bytes(signature))
         .number("RESIDENT_BLOCKS", plan.resident_blocks(signature))

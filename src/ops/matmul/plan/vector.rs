@@ -1,8 +1,8 @@
-//! Plans for native_kernels/matmul/vector: one row of floats by a prepared weight, on Hopper.
+//! Plans for native_kernels/matmul/vector: one row of floats by a prepared weight or a plain one, on Hopper.
 
 use super::mma::scale_places;
 use super::{Family, MatmulPins, Problem, Scales, Signature};
-use crate::format::{Element, Shape};
+use crate::format::{Element, Format, Shape};
 use crate::hardware::{Instruction, NvidiaGpu};
 use crate::plan::{Candidate, Order, Tile, require};
 
@@ -19,9 +19,15 @@ pub(crate) struct VectorPlan {
 const CHUNK: Tile = Tile { m: 1, n: 16, k: 256 };
 const LEAST_WARPS: u32 = 4;
 const MOST_WARPS: u32 = 16;
+/// What a multiprocessor reads in the time that it would take to share out K among several.
+const LONE_BLOCK_BYTES: u64 = 256 << 10;
 const REGISTER_FILE: u32 = 65536;
 
 impl VectorPlan {
+    pub fn is_prepared(&self) -> bool {
+        self.instruction != Instruction::FmaF32
+    }
+
     fn slices(&self) -> u32 {
         self.block.k / CHUNK.k
     }
@@ -41,7 +47,11 @@ impl VectorPlan {
     pub fn resident_blocks(&self, signature: &Signature) -> u32 {
         // A thread holds a chunk's codes, and any second term of the activations.
         let most_bits = if signature.a.format.element == Element::F32 { 4 } else { 5 };
-        let registers = if signature.b.format.element.bits() <= most_bits { 64 } else { 80 };
+        let registers = match signature.b.format.element.bits() {
+            bits if bits <= most_bits => 64,
+            ..=8 => 80,
+            _ => 128,
+        };
         // Each quarter of a multiprocessor has its own.
         let warps = REGISTER_FILE / 4 / (32 * registers) * 4;
         (warps / self.warps(signature)).max(1)
@@ -85,19 +95,30 @@ impl VectorPlan {
 /// The instruction and the place of the scales, if the kernel takes these operands.
 fn path(gpu: &NvidiaGpu, problem: &Problem) -> Option<(Instruction, Scales)> {
     let signature @ Signature { a, b, .. } = problem.signature;
+    if !(gpu.has_wgmma() && a.format.is_plain_float() && signature.result_group() == 1 && problem.k > 0) {
+        return None;
+    }
+    if b.order == Order::Stored {
+        let has_wide_rows = b.format.is_plain_float() && !b.transposed && b.alignment == 16;
+        return has_wide_rows.then_some((Instruction::FmaF32, Scales::None));
+    }
     let instruction = if a.format.element == Element::F16 { Instruction::MmaF16 } else { Instruction::MmaBf16 };
-    let takes_b = b.order == Order::Fragments { bits: 16 } && b.format.element.bits() <= 8;
-    let takes_all = a.format.is_plain_float() && takes_b && signature.result_group() == 1 && problem.k > 0;
+    let is_exact = b.format.element.bits() <= 8 || b.format == Format::plain(instruction.operand().0);
+    let takes_b = b.order == Order::Fragments { bits: 16 } && is_exact;
     let scales = scale_places(problem, instruction).into_iter().find(|&scales| scales != Scales::Operand)?;
     // Even scales that never change are applied with each chunk.
     let scales = if scales == Scales::Epilogue { Scales::Accumulator } else { scales };
-    (gpu.has_wgmma() && takes_all).then_some((instruction, scales))
+    takes_b.then_some((instruction, scales))
 }
 
 pub(super) fn candidates(gpu: &NvidiaGpu, problem: &Problem, pins: &MatmulPins) -> Vec<Candidate<VectorPlan>> {
     // It reads a matrix once for each row that meets it.
     let has_single_rows = problem.rows() <= 1.15 * problem.matrices();
-    let path = path(gpu, problem).filter(|_| has_single_rows || pins.family == Some(Family::Vector));
+    // And a block has all of K.
+    let tile_bytes = problem.signature.b.format.bytes(Shape::from([CHUNK.n as usize, problem.k]));
+    let blocks = problem.rows() * problem.n.div_ceil(CHUNK.n as usize) as f64;
+    let is_spread = 2.0 * blocks >= f64::from(gpu.multiprocessors) || tile_bytes <= LONE_BLOCK_BYTES;
+    let path = path(gpu, problem).filter(|_| (has_single_rows && is_spread) || pins.family == Some(Family::Vector));
     let Some((instruction, scales)) = path else { return Vec::new() };
     // Smaller blocks end faster than a multiprocessor starts new ones.
     let [least, most] = [LEAST_WARPS, MOST_WARPS].map(|warps| warps / problem.signature.parts());

@@ -1,4 +1,4 @@
-// A warp's sums, over all the chunks that it takes.
+// A warp's slice of K, for a prepared weight.
 
 #pragma once
 
@@ -67,3 +67,28 @@ struct WarpSums {
         }
     }
 };
+
+// Calls `hand_over(row, sum)` for each of the block's rows, from some lane.
+template <class HandOver>
+DEVICE void multiply_slice(const Tensor& a, u32 row, const Tensor& b, u32 first_n, u32 slice, HandOver hand_over) {
+    // Load the first weights while the kernel before this one runs.
+    const u32 chunks = ceil_div(a.cols, CHUNK_K);
+    Weights weights = Weights::load(b, first_n, least(slice, chunks - 1) * CHUNK_K);
+    WarpSums sums;
+    wait_for_previous_kernel();
+
+    // Multiply. While a warp waits for a chunk, the multiprocessor's other warps have theirs.
+    NO_UNROLL
+    for (u32 chunk = slice; chunk < chunks;) {
+        sums.add(weights, Activations::load(a, row, chunk * CHUNK_K));
+        chunk += BLOCK_K / CHUNK_K;
+        if (chunk >= chunks) break;
+        weights = Weights::load(b, first_n, chunk * CHUNK_K);
+    }
+
+    UNROLL
+    for (u32 half = 0; half < 2; half++) {
+        const float sum = sums.finish(half);
+        if (quad_lane() == 0) hand_over(quad() + 8 * half, sum);
+    }
+}
