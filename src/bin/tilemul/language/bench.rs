@@ -1,7 +1,7 @@
 //! `tilemul bench --model`.
 
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use pollster::block_on;
 use serde_json::json;
@@ -16,8 +16,10 @@ use crate::output::{self, say};
 const PROMPT_TOKENS: usize = 512;
 const NEW_TOKENS: usize = 64;
 const REPETITIONS: usize = 5;
+/// A GPU's clocks fall while a model loads, and take about this long to rise.
+const WARM_UP: Duration = Duration::from_secs(1);
 
-/// Tokens a second from an empty cache: the mean of some runs, after one to warm up.
+/// Tokens a second from an empty cache: the mean of some runs, after a warm-up.
 fn rate(model: &mut Model, prompt: &[u32], new_tokens: usize) -> Outcome<f64> {
     let mut pace = Pace::new();
     let mut once = || -> Outcome<f64> {
@@ -30,6 +32,10 @@ fn rate(model: &mut Model, prompt: &[u32], new_tokens: usize) -> Outcome<f64> {
         Ok((prompt.len() + new_tokens - 1) as f64 / start.elapsed().as_secs_f64())
     };
     once()?;
+    let start = Instant::now();
+    while start.elapsed() < WARM_UP {
+        once()?;
+    }
     Ok((0..REPETITIONS).map(|_| once()).sum::<Outcome<f64>>()? / REPETITIONS as f64)
 }
 
