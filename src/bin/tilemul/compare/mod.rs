@@ -126,10 +126,12 @@ impl<'a> Comparison<'a> {
 
     /// The seconds for `rows` of activations to pass through every matrix.
     fn seconds(&self, trial: &Trial, rows: usize) -> Outcome<f64> {
-        let mut calls = Vec::new();
+        // The results share memory. On WebGPU, calls that share none would overlap, as a model's layers can't.
+        let widest = trial.weights.iter().map(|weight| weight.shape().rows()).max().unwrap_or(0);
+        let (results, mut calls) = (self.device.zeros(trial.activations, [rows, widest])?, Vec::new());
         for weight in &trial.weights {
             let input = self.input(rows, weight.shape().cols(), trial.activations)?;
-            calls.push((input, weight, self.device.zeros(trial.activations, [rows, weight.shape().rows()])?));
+            calls.push((input, weight, results.slice_cols(0..weight.shape().rows())?));
         }
         let mut pass =
             || calls.iter_mut().try_for_each(|(input, weight, out)| self.device.matmul(input, *weight).run_into(out));
