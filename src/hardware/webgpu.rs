@@ -6,7 +6,7 @@ use super::Instruction;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Class {
     Discrete,
-    /// Also an adapter that does not say, as in a browser.
+    /// Also an adapter that does not say, as in a browser any but NVIDIA's.
     Integrated,
     Software,
 }

@@ -52,6 +52,25 @@ test("an adopted device multiplies within one of the page's buffers, and outlive
   }
 });
 
+test("the planner knows a GPU by its vendor", async () => {
+  const [unknown, nvidia, apple] = await page.evaluate(async () => {
+    const real = Object.getOwnPropertyDescriptors(GPUAdapterInfo.prototype);
+    const found = [];
+    for (const vendor of ["", "nvidia", "apple"]) {
+      const told = { vendor: { value: vendor }, isFallbackAdapter: { value: false } };
+      Object.defineProperties(GPUAdapterInfo.prototype, told);
+      const opened = await tilemul.Device.open();
+      const plan = opened.plan(opened.zeros([1, 8192], "f16"), opened.zeros([128, 8192], "f16"));
+      found.push({ plan, instructions: opened.adapter.instructions });
+      opened.free();
+    }
+    Object.defineProperties(GPUAdapterInfo.prototype, real);
+    return found;
+  });
+  assert.notDeepEqual(nvidia.plan, unknown.plan);
+  assert.equal(apple.instructions.length, unknown.instructions.length - 1, "Apple's have no packed dot product");
+});
+
 test("an opened device hands out its GPUDevice, and the buffers of each plane", async () => {
   const [names, scale, row] = await page.evaluate(async () => {
     const planes = device

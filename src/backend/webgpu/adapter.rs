@@ -1,5 +1,10 @@
 //! Choosing an adapter, asking it for a device, and describing that device to the planner.
 
+#[cfg(target_family = "wasm")]
+use wgpu::web_sys::{
+    js_sys::{Reflect, Set, global},
+    wasm_bindgen::JsValue,
+};
 use wgpu::{DeviceType, ExperimentalFeatures, Features, Limits};
 
 use super::dispatch::MOST_PLANES;
@@ -75,7 +80,7 @@ pub(super) fn describe(
     let limits =
         if options.default_limits || tier == 1 { given.or_worse_values_from(&Limits::default()) } else { given };
     let [(_, workgroup_bytes), (_, workgroup_threads), ..] = compute(&limits);
-    let info = adapter.get_info();
+    let info = info_of(adapter, device);
     let cores = Cores::recognised(info.vendor, &info.name, class(&info));
     let description = Adapter {
         class: class(&info),
@@ -115,6 +120,31 @@ pub(super) fn has_strict_floats(info: &wgpu::AdapterInfo) -> bool {
     info.backend == wgpu::Backend::Vulkan && [NVIDIA, LAVAPIPE].contains(&info.vendor)
 }
 
+#[cfg(not(target_family = "wasm"))]
+fn info_of(adapter: &wgpu::Adapter, _device: &wgpu::Device) -> wgpu::AdapterInfo {
+    adapter.get_info()
+}
+
+/// A browser tells only a GPU's vendor, which wgpu does not pass on. Next to all of NVIDIA's are discrete.
+#[cfg(target_family = "wasm")]
+fn info_of(adapter: &wgpu::Adapter, device: &wgpu::Device) -> wgpu::AdapterInfo {
+    let info = adapter.get_info();
+    let vendor = property(device.as_webgpu().into(), &["adapterInfo", "vendor"]).and_then(|name| name.as_string());
+    match vendor.as_deref() {
+        Some("nvidia") => wgpu::AdapterInfo { device_type: DeviceType::DiscreteGpu, ..info },
+        Some("apple") => wgpu::AdapterInfo { vendor: 0x106B, ..info },
+        Some("intel") => wgpu::AdapterInfo { vendor: 0x8086, ..info },
+        Some("qualcomm") => wgpu::AdapterInfo { vendor: 0x5143, ..info },
+        Some("arm") => wgpu::AdapterInfo { vendor: 0x13B5, ..info },
+        _ => info,
+    }
+}
+
+#[cfg(target_family = "wasm")]
+fn property(object: JsValue, path: &[&str]) -> Option<JsValue> {
+    path.iter().try_fold(object, |object, &name| Reflect::get(&object, &name.into()).ok())
+}
+
 /// naga has all the extensions of WGSL that we use.
 #[cfg(not(target_family = "wasm"))]
 fn language_has(_extension: &str) -> bool {
@@ -124,11 +154,8 @@ fn language_has(_extension: &str) -> bool {
 /// A browser may lack one, and wgpu does not pass them all on.
 #[cfg(target_family = "wasm")]
 fn language_has(extension: &str) -> bool {
-    use wgpu::web_sys::js_sys::{Reflect, Set, global};
-    use wgpu::web_sys::wasm_bindgen::JsValue;
-    let path = ["navigator", "gpu", "wgslLanguageFeatures"];
-    let found = path.into_iter().try_fold(JsValue::from(global()), |object, name| Reflect::get(&object, &name.into()));
-    found.is_ok_and(|features| features.is_object() && Set::from(features).has(&extension.into()))
+    let found = property(global().into(), &["navigator", "gpu", "wgslLanguageFeatures"]);
+    found.is_some_and(|features| features.is_object() && Set::from(features).has(&extension.into()))
 }
 
 /// The largest cooperative matrices that multiply f16 into f32, on a device with these features.
