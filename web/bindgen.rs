@@ -5,8 +5,8 @@ use std::error::Error;
 use wasm_bindgen_cli_support::Bindgen;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let [module, folder, name] = &std::env::args().skip(1).collect::<Vec<_>>()[..] else {
-        return Err("usage: bindgen MODULE FOLDER NAME".into());
+    let [folder, module, name] = &std::env::args().skip(1).collect::<Vec<_>>()[..] else {
+        return Err("usage: bindgen FOLDER MODULE NAME".into());
     };
     let mut bindgen = Bindgen::new();
     bindgen.input_path(module).out_name(name).web(true)?.typescript(true).omit_default_module_path(false);

@@ -1,6 +1,6 @@
-/** Runs one job at a time in the worker. */
+/** Runs one job at a time in a worker. */
 
-import type { Jobs, Reply } from "./work/worker.js";
+import type { Job, Order, Reply } from "./work/serve.js";
 
 /** Why a job ended early: the library's kind of error, or `Cancelled`. */
 export class Stopped extends Error {
@@ -10,48 +10,66 @@ export class Stopped extends Error {
   ) {
     super(message);
   }
+
+  static from(error: unknown): Stopped {
+    return error instanceof Stopped ? error : new Stopped("Internal", String(error));
+  }
 }
 
-let worker: Worker | undefined;
-let running: keyof Jobs | undefined;
-let reject: ((reason: Stopped) => void) | undefined;
+/** After these, a worker and its device are as good as before. */
+const HARMLESS = ["InvalidInput", "InvalidFile", "Unsupported", "Cancelled"];
 
-/** The worker goes too, so that the next job gets a fresh device. */
-function stop(reason: Stopped): void {
-  if (worker) worker.onmessage = worker.onerror = null;
-  worker?.terminate();
-  reject?.(reason);
-  worker = reject = undefined;
-}
+export class JobRunner<Jobs extends Record<keyof Jobs, Job>> {
+  #worker: Worker | undefined;
+  #running: { name: keyof Jobs; reject: (reason: Stopped) => void } | undefined;
 
-/** Cancels the job that is running, if it has this name. */
-export function cancel(name = running): void {
-  if (reject && name === running) stop(new Stopped("Cancelled", "Cancelled."));
-}
+  constructor(readonly script: URL) {}
 
-/** Cancels any job that is running, and starts this one. */
-export function run<Name extends keyof Jobs>(
-  name: Name,
-  input: Jobs[Name]["input"],
-  onProgress?: (progress: Jobs[Name]["progress"]) => void,
-): Promise<Jobs[Name]["result"]> {
-  cancel();
-  return new Promise((resolve, rejectThis) => {
-    running = name;
-    reject = rejectThis;
-    worker ??= new Worker(new URL("work/worker.js", import.meta.url), { type: "module" });
-    worker.onerror = ({ message }) =>
-      stop(message ? new Stopped("Internal", message) : new Stopped("Io", "a script of this page did not load"));
-    worker.onmessage = ({ data }: MessageEvent<Reply>) => {
-      if ("progress" in data) {
-        onProgress?.(data.progress as Jobs[Name]["progress"]);
-      } else if ("failure" in data) {
-        stop(new Stopped(data.failure.kind, data.failure.message));
-      } else {
-        reject = undefined;
-        resolve(data.result as Jobs[Name]["result"]);
-      }
-    };
-    worker.postMessage([name, input]);
-  });
+  /** Whether what earlier jobs left in the worker is still there. */
+  get hasWorker(): boolean {
+    return this.#worker !== undefined;
+  }
+
+  /** Ends the worker and its job, so that the next job gets a fresh device. */
+  reset(reason = new Stopped("Cancelled", "Cancelled.")): void {
+    if (this.#worker) this.#worker.onmessage = this.#worker.onerror = null;
+    this.#worker?.terminate();
+    this.#running?.reject(reason);
+    this.#worker = this.#running = undefined;
+  }
+
+  /** Ends the job that is running at once, if it has this name. */
+  cancel(name?: keyof Jobs): void {
+    if (this.#running && (name === undefined || name === this.#running.name)) this.reset();
+  }
+
+  /** Asks the job to stop where it can be taken up again. */
+  interrupt(): void {
+    this.#worker?.postMessage("interrupt" satisfies Order);
+  }
+
+  /** Cancels any job that is running, and starts this one. */
+  run<Name extends keyof Jobs & string>(
+    name: Name,
+    input: Jobs[Name]["input"],
+    onProgress?: (progress: Jobs[Name]["progress"]) => void,
+  ): Promise<Jobs[Name]["result"]> {
+    this.cancel();
+    return new Promise((resolve, reject) => {
+      this.#running = { name, reject };
+      const worker = (this.#worker ??= new Worker(this.script, { type: "module" }));
+      worker.onerror = ({ message }) =>
+        this.reset(
+          message ? new Stopped("Internal", message) : new Stopped("Io", "a script of this page did not load"),
+        );
+      worker.onmessage = ({ data }: MessageEvent<Reply>) => {
+        if ("progress" in data) return onProgress?.(data.progress);
+        this.#running = undefined;
+        if ("result" in data) return resolve(data.result);
+        if (!HARMLESS.includes(data.failure.kind)) this.reset();
+        reject(new Stopped(data.failure.kind, data.failure.message));
+      };
+      worker.postMessage({ name, input } satisfies Order);
+    });
+  }
 }

@@ -1,168 +1,52 @@
-/** The page: what each control does, and the results so far. */
+/** The page: its tabs, and what they share. */
 
-import type { Adapter } from "../lib/index.js";
-import { cancel, run } from "./jobs.js";
-import { perform, showIdle, showProgress } from "./view/activity.js";
-import { type Conformance, showCast, showCheck } from "./view/checks.js";
-import { showComparison, titleOf } from "./view/comparison.js";
-import { byId, element, setText } from "./view/dom.js";
-import { showHeatMap } from "./view/heat-map.js";
-import { showTiling } from "./view/tiling.js";
-import type { TimedCast } from "./work/cast.js";
-import type { Compared, Subject } from "./work/compare.js";
-import type { Layer } from "./work/layers.js";
+import { findAdapter } from "../lib/adapter.js";
+import { compareFiles, startComparing } from "./bench.js";
+import { chatWithFiles } from "./chat/models.js";
+import { droppedFiles } from "./files.js";
+import { byId, setText } from "./view/dom.js";
+import { currentTab, showTab, watchTabs } from "./view/tabs.js";
 
-interface Results {
-  browser: string;
-  adapter?: Adapter;
-  layer?: Subject;
-  formats: Compared[];
-  cast?: TimedCast;
-  conformance?: Conformance;
+function explainMissingGpu(cause: Error): void {
+  setText("no-gpu-cause", `Cause: ${cause.message}.`);
+  byId("no-gpu").hidden = false;
+  byId("main").hidden = byId("tabs").hidden = true;
 }
 
-const results: Results = { browser: navigator.userAgent, formats: [] };
-/** What each option of the list of layers stands for. */
-let layers: (Layer | undefined)[] = [];
-
-function select(id: string): HTMLSelectElement {
-  return byId<HTMLSelectElement>(id);
-}
-
-function offerLayers(offered: Layer[]): void {
-  layers = [undefined, ...offered];
-  select("layer").replaceChildren(new Option("Built-in: random, with outliers"));
-  for (const { name, format, shape } of offered) {
-    select("layer").add(new Option(`${name} (${format}, ${shape.join(" × ")})`));
-  }
-}
-
-/** A result goes as soon as the controls no longer describe it. */
-function clearComparison(): void {
-  Object.assign(results, { layer: undefined, formats: [] });
-  select("format").replaceChildren();
-  byId("comparison").hidden = byId("detail").hidden = true;
-}
-
-function showDetail(): void {
-  const compared = results.formats[select("format").selectedIndex];
-  byId("detail").hidden = !compared;
-  if (!compared || !results.layer) return;
-  setText("detail-subject", titleOf(results.layer));
-  showHeatMap(compared);
-  showTiling(results.layer, select("phase").value === "decode" ? compared.decode : compared.prefill);
-}
-
-async function compare(): Promise<void> {
-  clearComparison();
-  showProgress("Loading the layer…");
-  const request = {
-    layer: layers[select("layer").selectedIndex],
-    prefillRows: Number(select("rows").value) || undefined,
-  };
-  await run("compare", request, (progress) => {
-    if ("subject" in progress) {
-      results.layer = progress.subject;
-    } else if ("compared" in progress) {
-      results.formats.push(progress.compared);
-      select("format").add(new Option(progress.compared.format, progress.compared.format, false, true));
-    } else if (results.layer) {
-      return showProgress(`Measuring ${progress.starting}…`, results.formats.length / results.layer.formatCount);
-    }
-    if (results.layer) showComparison(results.layer, results.formats);
-    showDetail();
-  });
-}
-
-async function timeCast(): Promise<void> {
-  showCast((results.cast = undefined));
-  showProgress("Timing the cast…");
-  results.cast = await run("cast", select("op").value);
-  showCast(results.cast);
-}
-
-async function check(): Promise<void> {
-  showCheck((results.conformance = undefined));
-  showProgress("Running the conformance sample…");
-  // Whatever ends the run early leaves it marked so.
-  const conformance: Conformance = { total: 0, wasCutShort: true, cases: [] };
-  try {
-    await run("check", null, (progress) => {
-      if ("total" in progress) conformance.total = progress.total;
-      else conformance.cases.push(progress);
-      showProgress("Running the conformance sample…", conformance.cases.length / conformance.total);
-      showCheck((results.conformance = conformance), true);
-    });
-    conformance.wasCutShort = conformance.cases.length < conformance.total;
-  } finally {
-    showCheck(results.conformance);
-  }
-}
-
-async function openFiles(files: File[]): Promise<void> {
-  clearComparison();
-  offerLayers([]);
-  showProgress(`Reading ${files.length === 1 ? files[0].name : `${files.length} files`}…`);
-  const offered = await run("listLayers", files);
-  offerLayers(offered);
-  // Embeddings are seldom quantized, and often come first.
-  const firstLinear = offered.findIndex(({ name }) => !/embed|embd|lm_head|wte|wpe/.test(name));
-  select("layer").selectedIndex = 1 + Math.max(0, firstLinear);
-  await compare();
-}
-
-function download(): void {
-  const json = JSON.stringify(results, (key, value: unknown) => (key === "heatMap" ? undefined : value), 2);
-  const href = URL.createObjectURL(new Blob([json], { type: "application/json" }));
-  element("a", { href, download: "tilemul-results.json" }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
-}
-
-async function start(): Promise<void> {
-  showProgress("Opening the GPU…");
-  const { name, isSoftware, instructions } = (results.adapter = await run("describe", null));
-  const warning = isSoftware ? " It runs in software, so its speeds are not a GPU's." : "";
-  const tier = instructions.length === 0 ? "1 (core WGSL)" : `2 (${instructions.join(", ")})`;
-  setText("adapter", `Adapter: ${name}. Kernel tier: ${tier}.${warning}`);
-  byId("main").hidden = false;
-  await compare();
-  await timeCast();
-}
-
-function useFiles(files: FileList | null | undefined): void {
-  if (files?.length && results.adapter) void perform(() => openFiles([...files]));
-}
-
-function changeComparison(): void {
-  cancel("compare");
-  clearComparison();
-  showIdle("Press Compare to measure this layer.");
-}
-
-function changeCast(): void {
-  cancel("cast");
-  showCast((results.cast = undefined));
-}
-
-byId("compare").onclick = () => perform(compare);
-byId("cast").onclick = () => perform(timeCast);
-byId("check").onclick = () => perform(check);
-byId("cancel").onclick = () => cancel();
-byId("layer").onchange = byId("rows").onchange = changeComparison;
-byId("op").onchange = changeCast;
-byId("download").onclick = download;
-byId("format").onchange = byId("phase").onchange = showDetail;
-byId("file").onchange = () => useFiles(byId<HTMLInputElement>("file").files);
-// So that choosing the same file again is a change too.
-byId("file").onclick = () => void (byId<HTMLInputElement>("file").value = "");
-document.ondragover = (event) => event.preventDefault();
-document.ondrop = (event) => {
+function drop(event: DragEvent): void {
+  document.body.classList.remove("dragging");
+  if (!event.dataTransfer?.types.includes("Files")) return;
   event.preventDefault();
-  // The picker would go on naming its own files.
-  byId<HTMLInputElement>("file").value = "";
-  useFiles(event.dataTransfer?.files);
+  if (byId("main").hidden) return;
+  const files = droppedFiles(event.dataTransfer);
+  if (currentTab() === "chat") return chatWithFiles(files);
+  compareFiles(files);
+  showTab("formats");
+}
+
+/** The first press may have put another button in its place, as Stop does with Resume. */
+function ignoreRepeat(event: UIEvent): void {
+  const isRepeat = event instanceof KeyboardEvent ? event.repeat && event.key === "Enter" : event.detail > 1;
+  if (!isRepeat || !(event.target as Element).closest("button")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
+document.addEventListener("click", ignoreRepeat, { capture: true });
+document.addEventListener("keydown", ignoreRepeat, { capture: true });
+document.ondrop = drop;
+document.ondragleave = () => document.body.classList.remove("dragging");
+document.ondragover = (event) => {
+  if (!event.dataTransfer?.types.includes("Files")) return;
+  event.preventDefault();
+  document.body.classList.add("dragging");
 };
 
-offerLayers([]);
-await perform(start);
-if (!results.adapter) setText("adapter", "No GPU is open. Reload the page to try again.");
+const hasGpu = findAdapter().then(
+  ({ info }) => ((byId("software").hidden = !info.isFallbackAdapter), true),
+  (cause: Error) => (explainMissingGpu(cause), false),
+);
+watchTabs(async (tab) => {
+  byId("bench").hidden = tab === "chat";
+  if (tab === "formats" && (await hasGpu)) startComparing();
+});

@@ -1,13 +1,15 @@
 /** The GPU, and every call on it. */
 
 import { type Adapter, describe, findAdapter } from "./adapter.js";
-import { arrayType, typeName, type Values } from "./arrays.js";
+import { ensureHolds, type Values } from "./arrays.js";
 import { activate, cast, type CastOptions, type CastResult, type OpOptions } from "./cast.js";
-import { count, ensure, ensureKnown, flag, ifGiven, list, real, text } from "./error.js";
+import * as decoder from "./decoder.js";
+import { atOnce, count, ensure, ensureKnown, flag, ifGiven, list, real, text } from "./error.js";
 import { experts, type ExpertsOptions } from "./experts.js";
 import { madeOr, resultOf } from "./handles.js";
 import { ensureLoaded } from "./init.js";
 import { type MatmulOptions, withMatmul } from "./matmul.js";
+import { Rope, type RopeOptions, ropeTable } from "./rope.js";
 import { route, type RouteOptions, type Routes, type Routing } from "./routing.js";
 import { adopt, descriptorFor, encode, wrap, type WrappedTensor } from "./sharing.js";
 import { check, type CheckedCase, type CheckOptions, countCases } from "./suite.js";
@@ -94,16 +96,25 @@ export class Device {
 
   /** A tensor of these row-major values, in a format without scales. */
   upload(values: Values, shape: Shape, format = "f32"): Tensor {
-    const needed = arrayType(text(format, "the format"), "quantize an f32 tensor, or upload planes").name;
-    const given = typeName(values);
-    const fits = given === needed || (given === "Float16Array" && format.toLowerCase() === "f16");
-    ensure(fits, `${format} values come in a ${needed}, not a ${given}`);
+    ensureHolds(values, format);
     return this.uploadPlanes({ format, shape, planes: { codes: values } });
   }
 
   /** A tensor of any format, from its bytes. */
   uploadPlanes(host: HostTensor<ArrayBufferView>): Tensor {
     return new Tensor(wasm.Tensor.upload(this.#handle, hostOf(host)));
+  }
+
+  /** Replaces the values of a tensor or a slice. Earlier calls see the old ones, and later calls the new. */
+  write(tensor: Tensor, values: Values): void {
+    Tensor.handle(tensor);
+    ensureHolds(values, tensor.format);
+    this.writePlanes(tensor, { format: tensor.format, shape: tensor.shape, planes: { codes: values } });
+  }
+
+  /** The same in any format, from planes of the tensor's format and shape. */
+  writePlanes(tensor: Tensor, host: HostTensor<ArrayBufferView>): void {
+    this.#handle.write(Tensor.handle(tensor), hostOf(host));
   }
 
   /** A tensor in buffers of `gpu`, with no copy. Each needs the usage `STORAGE`, and is never destroyed from here. */
@@ -179,6 +190,11 @@ export class Device {
   copy(tensor: Tensor, into: Tensor): Tensor {
     this.#handle.copy(Tensor.handle(tensor), Tensor.handle(into, "into"));
     return into;
+  }
+
+  /** A copy with the same values, row by row, in another shape. */
+  reshape(tensor: Tensor, shape: Shape): Tensor {
+    return new Tensor(this.#handle.reshape(Tensor.handle(tensor), axesOf(shape)));
   }
 
   /** The rows of each part in turn, still packed: Q, K and V as one weight, for example. */
@@ -270,6 +286,62 @@ export class Device {
       ifGiven(Tensor.share, options.into, "into"),
     );
     return madeOr(options.into, made);
+  }
+
+  /** The table's row for each id. */
+  embed(table: Tensor | Prepared, ids: Tensor, options: decoder.EmbedOptions = {}): Tensor {
+    return decoder.embed(this.#handle, table, ids, options);
+  }
+
+  /** A rotary embedding for heads of `headDim` values. A model's config calls the base `rope_theta`. */
+  ropeTable(headDim: number, base: number, options: RopeOptions = {}): Rope {
+    return ropeTable(this.#handle, headDim, base, options);
+  }
+
+  /** Rotates each head of `x`, `[T, heads·headDim]`, by its token's position. `into` may be `x`. */
+  rope(x: Tensor, rope: Rope, positions: Tensor, options: { into?: Tensor } = {}): Tensor {
+    ensureKnown(options, ["into"]);
+    const inputs = [Tensor.handle(x, "x"), Rope.handle(rope), Tensor.handle(positions, "the positions")] as const;
+    return madeOr(options.into, this.#handle.rope(...inputs, ifGiven(Tensor.share, options.into, "into")));
+  }
+
+  /** A cache of zeros, `[kvHeads, capacity, headDim]`. A head has a multiple of 8 values, up to 256. */
+  kvCache(shape: readonly [number, number, number], format: "f16" | "bf16" | "int8-row" = "f16"): decoder.KvCache {
+    const axes = axesOf(shape);
+    ensure(axes.length === 3, "a cache's shape is [kvHeads, capacity, headDim]");
+    const [keys, values] = this.#handle.kvCache(text(format, "the format"), axes[0], axes[1], axes[2]);
+    return { keys: new Tensor(keys), values: new Tensor(values) };
+  }
+
+  /** Stores each token's keys and values, `[T, kvHeads·headDim]`, at its position. */
+  append(
+    cache: decoder.KvCache,
+    keys: Tensor,
+    values: Tensor,
+    positions: Tensor,
+    options: decoder.AppendOptions = {},
+  ): void {
+    decoder.append(this.#handle, cache, [keys, values, positions], options);
+  }
+
+  /** Each token's queries, `[T, heads·headDim]`, attend to the cache up to and including its position. */
+  attention(
+    queries: Tensor,
+    cache: decoder.KvCache,
+    positions: Tensor,
+    options: decoder.AttentionOptions = {},
+  ): Tensor {
+    return decoder.attention(this.#handle, [queries, cache, positions], options);
+  }
+
+  /** Draws an id from each row of logits, and gives them as one row of i32. */
+  sample(logits: Tensor, options: decoder.SampleOptions = {}): Tensor {
+    return decoder.sample(this.#handle, logits, options);
+  }
+
+  /** Keeps the calls that `calls` makes, without running them. Each needs `into`: a new tensor, a write or a read fails. */
+  record(calls: () => void): decoder.Recording {
+    return new decoder.Recording(this.#handle.record(atOnce(calls)));
   }
 
   /** Puts the calls that `calls` makes before it returns into your encoder, as one compute pass. */

@@ -92,6 +92,11 @@ export class Tensor {
     return new Tensor(Tensor.handle(this).sliceBatch(count(start, "start"), count(end, "end")));
   }
 
+  /** The same values, row by row, in another shape. It fails where that takes a copy, which `Device.reshape` makes. */
+  reshape(shape: Shape): Tensor {
+    return new Tensor(Tensor.handle(this).reshape(axesOf(shape)));
+  }
+
   /** One row with no scales, seen as a matrix whose rows start `rowStride` values apart. */
   asMatrix(shape: Shape, rowStride: number): Tensor {
     return new Tensor(Tensor.handle(this).asMatrix(axesOf(shape), count(rowStride, "the row stride")));

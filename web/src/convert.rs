@@ -7,7 +7,7 @@ use wasm_bindgen::prelude::*;
 use crate::Result;
 use crate::bridge::promise;
 use crate::device::Device;
-use crate::tensor::Tensor;
+use crate::tensor::{Host, Tensor, shape_of};
 
 #[wasm_bindgen]
 impl Device {
@@ -51,6 +51,14 @@ impl Device {
     #[wasm_bindgen(js_name = dequantizeRowsInto)]
     pub fn dequantize_rows_into(&self, tensor: &Tensor, rows: &[usize], out: &Tensor) -> Result<()> {
         Ok(self.0.dequantize_rows_into(&tensor.0, rows, &mut out.0.clone())?)
+    }
+
+    pub fn write(&self, tensor: &Tensor, host: Host) -> Result<()> {
+        Ok(self.0.write_planes(&mut tensor.0.clone(), &host.copy_in()?)?)
+    }
+
+    pub fn reshape(&self, tensor: &Tensor, shape: &[usize]) -> Result<Tensor> {
+        Ok(Tensor(self.0.reshape(&tensor.0, shape_of(shape))?))
     }
 
     pub fn copy(&self, tensor: &Tensor, out: &Tensor) -> Result<()> {

@@ -5,6 +5,7 @@ mod bridge;
 mod cast;
 mod checkpoint;
 mod convert;
+mod decoder;
 mod device;
 mod experts;
 mod matmul;

@@ -4,17 +4,7 @@ use wasm_bindgen::prelude::*;
 
 use crate::Result;
 use crate::device::Device;
-use crate::tensor::Tensor;
-
-/// Runs a builder into `$out` and gives nothing, or gives a new tensor.
-macro_rules! run {
-    ($call:expr, $out:expr) => {
-        Ok(match $out {
-            Some(Tensor(mut out)) => $call.run_into(&mut out).map(|()| None)?,
-            None => Some(Tensor($call.run()?)),
-        })
-    };
-}
+use crate::tensor::{Tensor, run};
 
 #[wasm_bindgen]
 impl Device {

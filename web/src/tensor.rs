@@ -11,6 +11,17 @@ use crate::device::Device;
 #[wasm_bindgen]
 pub struct Tensor(pub(crate) tilemul::Tensor);
 
+/// Runs a builder into `$out` and gives nothing, or gives a new tensor.
+macro_rules! run {
+    ($call:expr, $out:expr) => {
+        Ok(match $out {
+            Some(Tensor(mut out)) => $call.run_into(&mut out).map(|()| None)?,
+            None => Some(Tensor($call.run()?)),
+        })
+    };
+}
+pub(crate) use run;
+
 /// From `[rows, cols]` or `[batch, rows, cols]`.
 pub fn shape_of(axes: &[usize]) -> Shape {
     let from_end = |place: usize| axes.iter().rev().nth(place).copied().unwrap_or(1);
@@ -108,6 +119,10 @@ impl Tensor {
     #[wasm_bindgen(js_name = sliceBatch)]
     pub fn slice_batch(&self, start: usize, end: usize) -> Result<Tensor> {
         Ok(Self(self.0.slice_batch(start..end)?))
+    }
+
+    pub fn reshape(&self, shape: &[usize]) -> Result<Tensor> {
+        Ok(Self(self.0.reshape(shape_of(shape))?))
     }
 
     #[wasm_bindgen(js_name = asMatrix)]

@@ -52,6 +52,18 @@ export async function drop(page, files) {
   }
 }
 
+/** The newest worker's device is destroyed at its next call. */
+export function loseWorkersDevice(page) {
+  const worker = page.workers().at(-1);
+  return worker.evaluate(() => {
+    const { createCommandEncoder } = GPUDevice.prototype;
+    GPUDevice.prototype.createCommandEncoder = function (options) {
+      this.destroy();
+      return createCommandEncoder.call(this, options);
+    };
+  });
+}
+
 /** Checks that nothing sticks out on a desktop or a phone, in light or dark. It leaves the page at a phone's size. */
 export async function assertFits(page, name) {
   const backgrounds = new Set();

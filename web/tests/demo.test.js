@@ -1,14 +1,14 @@
-/** The demo, used as a visitor would. The tests share one page, in order. */
+/** The tabs that compare formats and check the GPU, used as a visitor would. The tests share one page, in order. */
 
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import path from "node:path";
 import { afterEach, test } from "node:test";
 import { builtInWeights, normalValues } from "../dist/demo/work/data.js";
-import { DIST, serve, visit } from "./browser.js";
-import { filesIn, native, readSafetensors, rotatedSample, scratch, writeSafetensors } from "./files.js";
+import { assertFits, DIST, drop, loseWorkersDevice, serve, visit } from "./browser.js";
+import { filesIn, native, readSafetensors, rotatedSample, scratch, writeQ8Gguf, writeSafetensors } from "./files.js";
 
-const url = await serve(DIST);
+const url = `${await serve(DIST)}#formats`;
 const page = await visit(url);
 afterEach(page.assertQuiet);
 
@@ -34,7 +34,7 @@ async function offeredLayers() {
 }
 
 /** Each format's error must be what the native library's weights give, in f64. */
-function assertErrors({ layer: { n, k }, formats }, values) {
+function assertErrors({ layer: { n, k }, formats }, values, count = 8) {
   const activations = normalValues(16 * k, 4);
   const product = (weights) =>
     Array.from({ length: 16 * n }, (_, at) => {
@@ -43,7 +43,7 @@ function assertErrors({ layer: { n, k }, formats }, values) {
     });
   const exact = product(values);
   const file = writeSafetensors("layer.safetensors", { w: { dtype: "F32", shape: [n, k], values } });
-  assert.equal(formats.length, 8);
+  assert.equal(formats.length, count);
   for (const { format, error } of formats) {
     const { w } = readSafetensors(native("dequantize", native("quantize", file, "--format", format)));
     const differences = product(new Float32Array(w.buffer)).map((value, at) => value - exact[at]);
@@ -69,7 +69,7 @@ test("the default run shows the adapter, right errors, a heat map, a plan and th
   }
   assert.equal(await page.locator(".bar").count(), 3 * 8);
   assert.equal(found.cast.bytes, found.cast.shape[0] * found.cast.shape[1] * (2 + 2 * (33 / 32)));
-  assert.match(await page.innerText("#cast-figure"), /^[\d.]+ GB\/s$/);
+  assert.match(await page.innerText("#cast-figure"), /^<?[\d.]+ GB\/s$/);
   const colours = await page.$eval("#heat", (canvas) => {
     const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
     return new Set(new Uint32Array(data.buffer)).size;
@@ -83,21 +83,7 @@ test("the default run shows the adapter, right errors, a heat map, a plan and th
   }
 });
 
-test("it fits a desktop and a phone, in light and dark", async () => {
-  const backgrounds = new Set();
-  await page.click("h1");
-  for (const [width, colorScheme] of [1100, 360].flatMap((width) => ["light", "dark"].map((each) => [width, each]))) {
-    await page.setViewportSize({ width, height: 800 });
-    await page.emulateMedia({ colorScheme });
-    const overflows = (all) => all.map((each) => each.scrollWidth - each.clientWidth);
-    backgrounds.add(await page.$eval("body", (body) => getComputedStyle(body).backgroundColor));
-    if (process.env.SCREENSHOTS) {
-      await page.screenshot({ path: `${process.env.SCREENSHOTS}/${width}-${colorScheme}.png`, fullPage: true });
-    }
-    assert.deepEqual(await page.$$eval("html, .scroll", overflows), [0, 0]);
-  }
-  assert.equal(backgrounds.size, 2);
-});
+test("it fits a desktop and a phone, in light and dark", () => assertFits(page, "formats"));
 
 // It has the built-in layer's shape, so that no kernel is compiled again.
 test("a layer at the end of a 6 GB file is compared, and its name stays text", async () => {
@@ -123,6 +109,21 @@ test("a layer at the end of a 6 GB file is compared, and its name stays text", a
   await page.press("#compare", "Enter");
   assert.match(await ending(), /^Stopped.*all zeros.*another layer/s);
   await assertNoComparison();
+});
+
+test("a Q8_0 layer is measured from its stored values, and a tiny error leaves the table its width", async () => {
+  // f16 holds all of these but the first block's.
+  const codes = Int8Array.from(normalValues(256 * 512, 7), (value) => 20 * value);
+  const file = writeQ8Gguf("q8.gguf", [256, 512], codes, (block) => (block === 0 ? 0x3c01 : 0x3c00));
+  await page.setInputFiles("#file", file);
+  assert.equal(await ending(), "Done.");
+  assert.match(await page.innerText("#answer"), /quantized to int8-g32.*measured from its stored values/);
+  const found = await results();
+  const stored = Float32Array.from(codes, (code, at) => code * (at < 32 ? 1 + 2 ** -10 : 1));
+  assertErrors({ ...found, formats: found.formats.slice(1) }, stored, 7);
+  assert.ok(found.formats[0].error > 0 && found.formats[0].error < 1e-5, String(found.formats[0].error));
+  assert.equal(await page.innerText("#table td:nth-child(3)"), "<0.01%");
+  await assertFits(page, "tiny-error");
 });
 
 test("a result goes when its controls change, even while it is measured", async () => {
@@ -160,6 +161,65 @@ test("a quantized model offers the weights that the library reads, and a refused
   assert.match(await ending(), /^Stopped.*config\.json/s);
   assert.deepEqual(await offeredLayers(), []);
   await assertNoComparison();
+});
+
+test("a dropped folder, several dropped files and a chosen folder each open as one model", async () => {
+  fs.mkdirSync(scratch("shards/original"), { recursive: true });
+  const layer = { dtype: "F32", shape: [2, 2], values: new Float32Array(4) };
+  const shards = ["a", "b"].map((name) => writeSafetensors(`shards/${name}.safetensors`, { [name]: layer }));
+  writeSafetensors("shards/original/a.safetensors", { a: layer });
+  fs.writeFileSync(scratch("shards/._a.safetensors"), "not a model");
+  for (const open of [
+    () => drop(page, [scratch("shards")]),
+    () => drop(page, shards),
+    () => page.setInputFiles("#folder", scratch("shards")),
+  ]) {
+    await page.$eval("#layer", (select) => select.replaceChildren());
+    await open();
+    await page.locator("#layer option").nth(1).waitFor({ state: "attached" });
+    assert.match(await ending(), /all zeros/);
+    assert.deepEqual(await offeredLayers(), ["a (f32, 2 × 2)", "b (f32, 2 × 2)"]);
+  }
+});
+
+test("on a phone an error covers nothing, and closes by its button or by Escape", async () => {
+  fs.writeFileSync(scratch("page.html"), "<html>404: there is no such model</html>");
+  for (const close of [() => page.click("#problem button"), () => page.keyboard.press("Escape")]) {
+    await page.setInputFiles("#file", scratch("page.html"));
+    assert.match(await ending(), /^Stopped/);
+    await assertFits(page, "problem");
+    await page.evaluate(() => scrollTo(0, document.querySelector("#formats-panel").offsetTop));
+    const [problem, panel] = await Promise.all(
+      ["#problem", "#formats-panel"].map((id) => page.locator(id).boundingBox()),
+    );
+    assert.ok(problem.y + problem.height <= panel.y, "the box lies over the panel");
+    await close();
+    assert.equal(await page.isVisible("#problem"), false);
+  }
+});
+
+test("Cancel, pressed twice, only cancels", async () => {
+  const downloads = [];
+  page.on("download", (download) => downloads.push(download));
+  const pressTwice = () => page.press("#cancel", "Enter").then(() => page.keyboard.press("Enter"));
+  for (const cancel of [() => page.dblclick("#cancel", { delay: 50 }), pressTwice]) {
+    await page.press("#compare", "Enter");
+    await cancel();
+    assert.equal(await ending(), "Cancelled.");
+  }
+  await results();
+  assert.equal(downloads.length, 1);
+});
+
+test("Cancel while the GPU opens leaves the controls, which open it again", async () => {
+  const slow = await visit(url, (context) => context.route("**/tilemul_bg.wasm", () => {}, { times: 1 }));
+  await slow.locator("#status", { hasText: "Opening the GPU" }).waitFor();
+  await slow.context().unrouteAll();
+  await slow.click("#cancel");
+  assert.equal(await ending(slow), "Cancelled.");
+  await slow.click("#compare");
+  await slow.locator("#adapter", { hasText: /swiftshader/i }).waitFor();
+  await slow.close();
 });
 
 test("tables of scales are no layers, with or without their weight and config", async () => {
@@ -200,6 +260,7 @@ test("a wrong file gets its cause and a remedy", async () => {
 });
 
 test("the conformance sample passes until it is cancelled from the keyboard", async () => {
+  await page.press("#formats-tab", "ArrowRight");
   await page.press("#check", "Enter");
   await page
     .locator("#check-figure", { hasText: /^[2-9]\d passed|[1-9]\d* failed/ })
@@ -216,18 +277,10 @@ test("the conformance sample passes until it is cancelled from the keyboard", as
 });
 
 test("a lost device is reported, and the next run opens another", async () => {
+  await page.press("#conformance-tab", "ArrowLeft");
   await page.press("#cast", "Enter");
   assert.equal(await ending(), "Done.");
-  await page
-    .workers()
-    .at(-1)
-    .evaluate(() => {
-      const { createCommandEncoder } = GPUDevice.prototype;
-      GPUDevice.prototype.createCommandEncoder = function (options) {
-        this.destroy();
-        return createCommandEncoder.call(this, options);
-      };
-    });
+  await loseWorkersDevice(page);
   await page.press("#cast", "Enter");
   assert.match(await ending(), /^Stopped.*GPU.*Start again/s);
   await page.press("#cast", "Enter");
@@ -235,18 +288,16 @@ test("a lost device is reported, and the next run opens another", async () => {
 });
 
 for (const [lack, script, cause] of [
-  ["WebGPU", "delete WorkerNavigator.prototype.gpu;", /no WebGPU here/],
-  ["an adapter", "GPU.prototype.requestAdapter = async () => null;", /no adapter/],
+  ["WebGPU", "delete Navigator.prototype.gpu;", /no WebGPU here/],
+  ["an adapter", "if (navigator.gpu) navigator.gpu.requestAdapter = async () => null;", /no adapter/],
 ]) {
   test(`a browser without ${lack} is told what to do`, async () => {
-    const body = script + fs.readFileSync(`${DIST}/demo/work/worker.js`, "utf8");
-    const bare = await visit(url, (context) =>
-      context.route("**/worker.js", (route) => route.fulfill({ contentType: "text/javascript", body })),
-    );
-    const said = await ending(bare);
-    assert.match(said, cause);
-    assert.match(said, /Open this page in a current/);
+    const bare = await visit(url, (context) => context.addInitScript(script));
+    await bare.locator("#no-gpu").waitFor();
+    assert.match(await bare.innerText("#no-gpu"), cause);
+    assert.match(await bare.innerText("#no-gpu"), /Open this page in a current/);
     assert.equal(await bare.isVisible("#main"), false);
+    await assertFits(bare, "no-gpu");
     bare.assertQuiet();
   });
 }

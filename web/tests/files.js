@@ -53,6 +53,18 @@ export function writeSafetensors(name, tensors) {
   return scratch(name);
 }
 
+/** A GGUF file of one Q8_0 matrix. `scaleOf` gives the f16 bits of a block's scale. */
+export function writeQ8Gguf(name, [rows, cols], codes, scaleOf) {
+  const bytes = (Type, ...values) => Buffer.from(Type.from(values, Type === BigUint64Array ? BigInt : Number).buffer);
+  const counts = [Buffer.from("GGUF"), bytes(Uint32Array, 3), bytes(BigUint64Array, 1, 0)];
+  const label = [bytes(BigUint64Array, 1), Buffer.from("w")];
+  const layout = [bytes(Uint32Array, 2), bytes(BigUint64Array, cols, rows), bytes(Uint32Array, 8, 0, 0)];
+  const block = (_, at) => [bytes(Uint16Array, scaleOf(at)), Buffer.from(codes.buffer, 32 * at, 32)];
+  const header = Buffer.concat([...counts, ...label, ...layout], 96);
+  fs.writeFileSync(scratch(name), Buffer.concat([header, ...Array.from({ length: codes.length / 32 }, block).flat()]));
+  return scratch(name);
+}
+
 /** The bytes of each tensor. */
 export function readSafetensors(file) {
   const bytes = fs.readFileSync(file);
@@ -69,4 +81,15 @@ export function native(...words) {
   const output = scratch(`native-${outputs++}.safetensors`);
   execFileSync(COMMAND, [...words, "--output", output, "--backend", "cpu"], { stdio: "pipe" });
   return output;
+}
+
+/** A tiny model with random weights. */
+export function tinyModel(name) {
+  return fileURLToPath(new URL(`../../tests/data/models/${name}`, import.meta.url));
+}
+
+/** What the native command replies, always taking the likeliest token. */
+export function nativeReply(model, prompt, tokens) {
+  const words = ["run", model, prompt, "--temperature", "0", "--max-tokens", String(tokens), "--backend", "cpu"];
+  return execFileSync(COMMAND, words, { encoding: "utf8", stdio: "pipe" });
 }

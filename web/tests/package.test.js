@@ -32,6 +32,8 @@ test("Node imports it, and is told that it has no WebGPU", () => {
 });
 
 test("the examples of the manual and the README type-check, and run from a Vite build in a page and in a Worker", async () => {
+  const [, chat] = fs.readFileSync(`${DIST}/README.md`, "utf8").match(/```ts\n(import \{ Model.*?)```/s);
+  fs.writeFileSync(`${app}/chat.ts`, chat);
   for (const [name, page] of Object.entries({ example: `${DIST}/README.md`, readme: local("../../README.md") })) {
     const [, example] = fs.readFileSync(page, "utf8").match(/```ts\n(import \{ Device.*?)```/s);
     fs.writeFileSync(`${app}/${name}.ts`, `${example}\nexport { values };\n`);

@@ -71,7 +71,7 @@ export function showComparison(subject: Subject, formats: Compared[]): void {
   if (formats.length === 0) return;
   const { n, k, storedFormat, storedRows, formatCount } = subject;
   const isQuantized = !isFloat(storedFormat);
-  const caution = ` This layer is already quantized to ${storedFormat}, so these errors come on top of that.`;
+  const caution = ` This layer is already quantized to ${storedFormat}, so errors are measured from its stored values, and come on top of what it has lost.`;
   setText("comparison-subject", titleOf(subject));
   setText("answer", formats.length === formatCount ? answer(formats) + (isQuantized ? caution : "") : "");
   byId("table").replaceChildren(...formats.map((compared) => tableRow(subject, compared)));

@@ -20,8 +20,18 @@ export function setText(id: string, text: string): void {
   byId(id).textContent = text;
 }
 
+/** At most seven characters, whatever the value, so that a table keeps its width. */
 export function figure(value: number, digits = 3): string {
-  return value.toLocaleString("en", { maximumSignificantDigits: digits });
+  if (value > 0 && value < 0.01) return "<0.01";
+  if (value >= 1e12) return ">999B";
+  return value.toLocaleString("en", {
+    maximumSignificantDigits: digits,
+    notation: value < 1e5 ? "standard" : "compact",
+  });
+}
+
+export function byteSize(bytes: number): string {
+  return bytes < 1e9 ? `${figure(bytes / 1e6)} MB` : `${figure(bytes / 1e9)} GB`;
 }
 
 export function percent(share: number): string {

@@ -1,12 +1,12 @@
-/** All the work happens here, off the page's thread. The page cancels it by ending the worker. */
+/** The worker that measures and checks. The page cancels a job by ending it. */
 
 import { type Adapter, type CheckedCase, Device, init } from "../../lib/index.js";
 import { type Budget, measureBudget } from "./budget.js";
 import { type TimedCast, timeCast } from "./cast.js";
 import { compare, type Progress, type Request } from "./compare.js";
 import { type Layer, listLayers } from "./layers.js";
+import { type Handlers, serve } from "./serve.js";
 
-/** What each job takes, reports as it goes, and gives at last. */
 export interface Jobs {
   describe: { input: null; progress: never; result: Adapter };
   listLayers: { input: File[]; progress: never; result: Layer[] };
@@ -14,13 +14,6 @@ export interface Jobs {
   cast: { input: string; progress: never; result: TimedCast };
   check: { input: null; progress: { total: number } | CheckedCase; result: void };
 }
-
-export type Reply = { progress: unknown } | { result: unknown } | { failure: { kind: string; message: string } };
-
-type Handler<Job extends Jobs[keyof Jobs]> = (
-  input: Job["input"],
-  report: (progress: Job["progress"]) => void,
-) => Promise<Job["result"]>;
 
 let device: Device | undefined;
 let budget: Budget | undefined;
@@ -33,7 +26,7 @@ async function openWithBudget(): Promise<[Device, Budget]> {
   return [await open(), (budget ??= await measureBudget(await open()))];
 }
 
-const handlers: { [Name in keyof Jobs]: Handler<Jobs[Name]> } = {
+const handlers: Handlers<Jobs> = {
   describe: async () => (await open()).adapter,
   listLayers,
   compare: async (request, report) => compare(...(await openWithBudget()), request, report),
@@ -46,19 +39,4 @@ const handlers: { [Name in keyof Jobs]: Handler<Jobs[Name]> } = {
   },
 };
 
-function reply(message: Reply): void {
-  postMessage(message);
-}
-
-function fail(error: unknown): void {
-  const { kind = "Internal", message = String(error) } = Object(error) as { kind?: string; message?: string };
-  reply({ failure: { kind, message } });
-}
-
-async function run<Name extends keyof Jobs>(name: Name, input: Jobs[Name]["input"]): Promise<void> {
-  await init();
-  reply({ result: await handlers[name](input, (progress) => reply({ progress })) });
-}
-
-addEventListener("message", ({ data }: MessageEvent<Parameters<typeof run>>) => void run(...data).catch(fail));
-addEventListener("unhandledrejection", ({ reason }) => fail(reason));
+serve(handlers, init);
