@@ -62,6 +62,8 @@ fn heights(width: u32, signature: &Signature, instruction: Instruction) -> &'sta
         _ if signature.is_fused() => &[64, 128, 256],
         // Two terms are twice as much to read, which more rows of weights can share.
         0..=32 if splits_activations(signature, instruction) => &[64, 128, 256],
+        // Memory bounds 16-bit weights, so a narrower tile would only be one more kernel to compile.
+        ..16 if b.format.element.bits() == 16 => &[],
         // Where few scales leave room for it, warps on their own gain more from a stage twice as long than from two bands.
         16 if path::is_by_warps(instruction) && b.format.element.bits() == 4 && b.block_extent()[1] >= 128 => {
             &[64, 128]
