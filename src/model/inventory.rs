@@ -10,6 +10,7 @@ use crate::{Block, Checkpoint, Result, TensorInfo};
 type Name = [&'static str; 2];
 
 const QKV: [Name; 3] = [["self_attn.q_proj", "attn_q"], ["self_attn.k_proj", "attn_k"], ["self_attn.v_proj", "attn_v"]];
+const FUSED_QKV: Name = ["self_attn.qkv_proj", "attn_qkv"];
 const MLP: [Name; 3] = [["mlp.gate_proj", "ffn_gate"], ["mlp.up_proj", "ffn_up"], ["mlp.down_proj", "ffn_down"]];
 
 /// The ways in which files name a layer's experts: the gate, the up projection unless that is joined to it, and the
@@ -141,8 +142,11 @@ impl Finder<'_> {
         self.prefix = format!("{}.{index}.", if self.is_gguf { "blk" } else { "model.layers" });
         let config @ &Config { family, width, head_dim, mlp_width, biases, .. } = self.config;
         let (is_gpt_oss, widths) = (family == Family::GptOss, config.qkv_widths());
-        let qkv = QKV.into_iter().zip(widths);
-        let qkv = qkv.map(|(name, rows)| self.linear(name, [rows, width], biases.qkv, Role::Linear));
+        let qkv = match self.has(&format!("{}.weight", self.name(FUSED_QKV))) {
+            true => vec![(FUSED_QKV, widths.into_iter().fold(0, usize::saturating_add))],
+            false => QKV.into_iter().zip(widths).collect(),
+        };
+        let qkv = qkv.into_iter().map(|(name, rows)| self.linear(name, [rows, width], biases.qkv, Role::Linear));
         let qkv = qkv.collect::<Result<_>>()?;
         let mut head_norms = None;
         if family.norms_heads() {

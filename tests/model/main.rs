@@ -2,8 +2,11 @@
 #![cfg(feature = "model")]
 
 mod configs;
+mod converters;
 mod families;
 mod generation;
+#[path = "../checkpoint/gguf_writer.rs"]
+mod gguf_writer;
 #[path = "../api/devices.rs"]
 mod present;
 mod refusals;

@@ -18,6 +18,8 @@ const FAMILIES: [(&str, Family); 6] = [
     ("gpt-oss", Family::GptOss),
 ];
 
+const SOFTMAX: u32 = 1;
+
 fn json(value: GgufValue) -> Value {
     match value {
         GgufValue::Bool(flag) => flag.into(),
@@ -46,9 +48,12 @@ impl Config {
         let mlp_width = keys.size("feed_forward_length")?;
         let experts = experts(&mut keys, mlp_width)?;
         let window = is_gpt_oss.then(|| keys.size("attention.sliding_window")).transpose()?;
+        let count = keys.layer_count("block_count")?;
+        let rope_flags = keys.by_layer::<bool>("attention.rope_pattern", count)?;
+        let has_usual_rope = |index: usize| family != Family::SmolLm3 || !(index + 1).is_multiple_of(NO_ROPE_INTERVAL);
         let layer = |index: usize| LayerConfig {
             window: window.filter(|_| index.is_multiple_of(2)),
-            has_rope: family != Family::SmolLm3 || !(index + 1).is_multiple_of(NO_ROPE_INTERVAL),
+            has_rope: rope_flags.as_ref().map_or(has_usual_rope(index), |flags| flags[index]),
             experts,
         };
         let config = Self {
@@ -65,7 +70,7 @@ impl Config {
             clamp: is_gpt_oss.then_some(GPT_OSS_CLAMP),
             is_tied: true,
             biases: Biases { qkv: is_gpt_oss || family == Family::Qwen2, output: false, mlp: is_gpt_oss },
-            layers: (0..keys.layer_count("block_count")?).map(layer).collect(),
+            layers: (0..count).map(layer).collect(),
         };
         keys.finish().map(|()| config)
     }
@@ -73,6 +78,7 @@ impl Config {
 
 fn experts(keys: &mut Settings, mlp_width: usize) -> Result<Option<ExpertsConfig>> {
     let Some(count @ 1..) = keys.take("expert_count")? else { return Ok(None) };
+    keys.expect("expert_gating_func", SOFTMAX)?;
     let width = keys.take_size("expert_feed_forward_length")?.unwrap_or(mlp_width);
     let renormalizes = keys.take("expert_weights_norm")?.unwrap_or(true);
     Ok(Some(ExpertsConfig { count, top: keys.size("expert_used_count")?, width, renormalizes }))
@@ -82,6 +88,7 @@ fn rope(keys: &mut Settings, family: Family, context: usize) -> Result<RopeConfi
     let base = keys.take("rope.freq_base")?.unwrap_or(10_000.0);
     keys.expect("rope.freq_base_swa", base)?;
     keys.expect("rope.scaling.attn_factor", 1.0)?;
+    keys.expect("rope.scaling.yarn_ext_factor", 1.0)?;
     let factor = keys.take("rope.scaling.factor")?.or(keys.take("rope.scale_linear")?).filter(|&factor| factor != 0.0);
     let original_context = keys.take_size("rope.scaling.original_context_length")?.unwrap_or(context);
     let scaling = match keys.take::<String>("rope.scaling.type")?.as_deref() {
@@ -92,8 +99,8 @@ fn rope(keys: &mut Settings, family: Family, context: usize) -> Result<RopeConfi
             original_context,
             beta_fast: keys.take("rope.scaling.yarn_beta_fast")?.unwrap_or(YARN_BETAS[0]),
             beta_slow: keys.take("rope.scaling.yarn_beta_slow")?.unwrap_or(YARN_BETAS[1]),
-            // GGUF has no key for it, and gpt-oss was trained without.
-            truncate: family != Family::GptOss,
+            // Older files lack the key, and gpt-oss was trained without.
+            truncate: keys.take("rope.scaling.yarn_truncate")?.unwrap_or(family != Family::GptOss),
             attention_factor: keys
                 .take("rope.scaling.yarn_attn_factor")?
                 .map(|by| yarn_gain(factor.unwrap_or(1.0), by)),
