@@ -45,8 +45,8 @@ fn cpu() {
 #[test]
 fn cpu_on_every_instruction_set_that_it_has() {
     let open = |name| DeviceOptions::new().backend(BackendKind::Cpu).cpu_instructions(name).open().ok();
-    let devices = ["avx512-bf16", "avx2", "dotprod", "baseline"].map(open);
-    assert!(devices[3].is_some());
+    let devices = ["avx512-bf16", "avx512", "avx2", "dotprod", "baseline"].map(open);
+    assert!(devices[4].is_some());
     for device in devices.iter().flatten() {
         let cases = device.check().matching("cpu/").run(|_| ());
         assert!(!cases.is_empty() && cases.iter().all(|case| *case.verdict() == Verdict::Passed), "{cases:#?}");

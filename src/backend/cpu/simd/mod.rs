@@ -212,15 +212,9 @@ impl InstructionSet {
     pub fn available() -> impl Iterator<Item = (&'static str, Self)> {
         let sets = [
             #[cfg(target_arch = "x86_64")]
-            ("avx512", x86::Avx512::try_new().map(|set| Self::Avx512(set, None))),
-            // Only by name: whether pairs are quicker than f32 depends on the processor.
+            Self::avx512(x86::has_quick_pairs()),
             #[cfg(target_arch = "x86_64")]
-            (
-                "avx512-bf16",
-                x86::Avx512::try_new()
-                    .zip(x86::Bf16Pairs::try_new())
-                    .map(|(set, pairs)| Self::Avx512(set, Some(pairs))),
-            ),
+            Self::avx512(!x86::has_quick_pairs()),
             #[cfg(target_arch = "x86_64")]
             ("avx2", x86::Avx2::try_new().map(Self::Avx2)),
             #[cfg(target_arch = "aarch64")]
@@ -232,6 +226,15 @@ impl InstructionSet {
             ("baseline", Some(Self::BASELINE)),
         ];
         sets.into_iter().filter_map(|(name, set)| Some((name, set?)))
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn avx512(has_pairs: bool) -> (&'static str, Option<Self>) {
+        let (set, pairs) = (x86::Avx512::try_new(), x86::Bf16Pairs::try_new());
+        match has_pairs {
+            true => ("avx512-bf16", set.zip(pairs).map(|(set, pairs)| Self::Avx512(set, Some(pairs)))),
+            false => ("avx512", set.map(|set| Self::Avx512(set, None))),
+        }
     }
 
     /// What multiplies pairs of bf16, if anything does.

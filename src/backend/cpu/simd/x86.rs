@@ -29,6 +29,14 @@ pulp::simd_type! {
     }
 }
 
+/// Whether pairs of bf16 multiply quicker than f32. AMD's cores do them at the rate of an FMA, and Intel's at under half.
+#[allow(unused_unsafe, reason = "later compilers know that it is safe")]
+pub(super) fn has_quick_pairs() -> bool {
+    // SAFETY: every x86-64 processor has this leaf.
+    let CpuidResult { ebx, ecx, edx, .. } = unsafe { __cpuid(0) };
+    bytemuck::bytes_of(&[ebx, edx, ecx]) == b"AuthenticAMD"
+}
+
 /// The shuffle that takes byte `index` of each lane to its top. An index with its high bit set gives 0.
 #[inline(always)]
 fn to_top(index: u32) -> Vector {
