@@ -144,8 +144,9 @@ impl RopeTable<'_> {
             ensure!(is_positive, InvalidInput, "a rope's scaling takes positive and finite numbers, not {number:?}");
         }
         if let Some([slow, fast]) = ends {
+            let is_ordered = slow <= fast;
             ensure!(
-                slow <= fast,
+                is_ordered,
                 InvalidInput,
                 "a rope's slow pairs have under {slow} turns, so its fast ones can't have {fast}"
             );
