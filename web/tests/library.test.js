@@ -20,6 +20,8 @@ const values = Object.assign(weights.slice(), { 500: 3e38, 700: -Infinity, 1000:
 /** A tensor's planes in a file, under the names that the module gives them. */
 function planesOf(stored, name) {
   const suffixes = { codes: "", scale: ".scale", zero: ".zero", offset: ".offset", tensorScale: ".tensor_scale" };
+  // Codes that could pass for the weight's values leave its name to the scales.
+  if (`${name}.codes` in stored) Object.assign(suffixes, { codes: ".codes", scale: "" });
   const planes = Object.entries(suffixes).map(([plane, suffix]) => [plane, stored[name + suffix]]);
   return Object.fromEntries(planes.filter(([, bytes]) => bytes));
 }
