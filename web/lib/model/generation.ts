@@ -4,6 +4,8 @@ import * as wasm from "../wasm/model.js";
 
 /** The GPU idles between steps, and a reader sees text only after each. */
 const STEP_SECONDS = 0.05;
+/** The model draws no more at once. */
+const MOST_STEP_TOKENS = 64;
 
 export interface Piece {
   tokens: number[];
@@ -28,6 +30,8 @@ export interface Speed {
 export interface Steps {
   promptTokens: number;
   maxTokens: number;
+  /** How many tokens the model draws in a step's time. Each generation goes on from what the last has found. */
+  pace: { tokens: number };
   tokenizer: wasm.Tokenizer | undefined;
   /** Draws up to `count` tokens, and gives what `use` makes of them while the model is still there. */
   draw<T>(count: number, use: (tokens: Uint32Array) => T): Promise<T>;
@@ -43,7 +47,6 @@ export class Generation implements AsyncIterable<Piece> {
   readonly #steps: Steps;
   readonly #stream = wasm.TextStream.empty();
   #decoded = { tokens: 0, seconds: 0 };
-  #stepTokens = 1;
 
   /** @internal */
   constructor(steps: Steps) {
@@ -54,7 +57,8 @@ export class Generation implements AsyncIterable<Piece> {
   async *[Symbol.asyncIterator](): AsyncIterator<Piece> {
     while (this.ending === undefined) {
       const start = performance.now();
-      const count = Math.min(this.#stepTokens, this.#steps.maxTokens - this.speed.tokens);
+      const { pace, maxTokens } = this.#steps;
+      const count = Math.min(this.speed.tokens === 0 ? 1 : pace.tokens, maxTokens - this.speed.tokens);
       const piece = await this.#steps.draw(count, (drawn) => {
         this.#time(drawn.length, (performance.now() - start) / 1000);
         return this.#pieceOf([...drawn]);
@@ -71,7 +75,8 @@ export class Generation implements AsyncIterable<Piece> {
     }
     this.#decoded = { tokens: this.#decoded.tokens + tokens, seconds: this.#decoded.seconds + seconds };
     if (this.#decoded.seconds > 0) this.speed.tokensPerSecond = this.#decoded.tokens / this.#decoded.seconds;
-    this.#stepTokens = Math.min(4 * tokens, Math.ceil((tokens * STEP_SECONDS) / seconds));
+    const { pace } = this.#steps;
+    pace.tokens = Math.min(4 * pace.tokens, MOST_STEP_TOKENS, Math.ceil((tokens * STEP_SECONDS) / seconds));
   }
 
   #pieceOf(drawn: number[]): Piece {

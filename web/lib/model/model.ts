@@ -100,6 +100,7 @@ export class Model {
   /** Whether it takes messages. One that was not trained to chat only continues a text. */
   readonly hasChatTemplate: boolean;
   readonly #tokenizer: wasm.Tokenizer | undefined;
+  readonly #pace = { tokens: 1 };
   #handle: wasm.Model | undefined;
   #latest: Generation | undefined;
   /** The model does one thing at a time. */
@@ -170,6 +171,7 @@ export class Model {
     const generation: Generation = new Generation({
       promptTokens: ids.length,
       maxTokens,
+      pace: this.#pace,
       tokenizer: this.#tokenizer,
       draw: (tokens, use) => this.#inTurn(() => draw(tokens, use)),
     });
