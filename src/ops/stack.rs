@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::prepare::Prepared;
 use crate::backend::{Permutation, View};
 use crate::error::{ensure, error};
-use crate::{Device, Error, ErrorKind, Format, HostTensor, Result, Shape, Tensor};
+use crate::{Device, Error, ErrorKind, Format, HostTensor, Plane, Result, Shape, Tensor};
 
 /// A call to [`Device::stack`].
 #[derive(Debug)]
@@ -46,20 +46,40 @@ impl Device {
         }
         self.upload_orders(&Vec::from_iter(columns.iter().map(Vec::as_slice))).map(Some)
     }
+}
 
-    async fn upload_joined(&self, parts: &[HostTensor<'_>]) -> Result<Tensor> {
-        let parts = parts.iter().map(|part| self.upload_planes(part)).collect::<Result<Vec<_>>>()?;
+/// Where the last matrix was uploaded. For a small expert, new memory takes longer than all the rest.
+#[derive(Default)]
+struct Staging {
+    parts: Vec<Tensor>,
+    joined: Option<Tensor>,
+}
+
+impl Staging {
+    async fn upload(&mut self, device: &Device, parts: &[HostTensor<'_>]) -> Result<Tensor> {
+        let fits = |(room, part): (&Tensor, &HostTensor)| {
+            let has_order = room.view.perm.is_some() || part.plane(Plane::Perm).is_ok();
+            (room.format(), room.shape()) == (part.format(), part.shape()) && !has_order
+        };
+        if self.parts.len() == parts.len() && self.parts.iter().zip(parts).all(fits) {
+            self.parts.iter_mut().zip(parts).try_for_each(|(room, part)| device.write_planes(room, part))?;
+        } else {
+            *self = Self::default();
+            self.parts = parts.iter().map(|part| device.upload_planes(part)).collect::<Result<_>>()?;
+        }
         let advise = |error: Error| match error.kind() {
             ErrorKind::InvalidInput => {
                 error!(InvalidInput, "{error}. A gate and an up projection can also stay two stacks")
             }
             _ => error,
         };
-        match &parts[..] {
-            [] => Err(error!(InvalidInput, "it has no parts")),
-            [only] => Ok(only.clone()),
-            _ => self.join_rows_async(&parts.iter().collect::<Vec<_>>()).await.map_err(advise),
-        }
+        let joined = match (&Vec::from_iter(&self.parts)[..], &mut self.joined) {
+            ([], _) => return Err(error!(InvalidInput, "it has no parts")),
+            (&[only], _) => return Ok(only.clone()),
+            (parts, Some(joined)) => device.join_rows_into_async(parts, joined).await.map(|()| joined.clone()),
+            (parts, room) => device.join_rows_async(parts).await.map(|joined| room.insert(joined).clone()),
+        };
+        joined.map_err(advise)
     }
 }
 
@@ -153,11 +173,11 @@ impl<'h, Matrices: ExactSizeIterator<Item = Result<Vec<HostTensor<'h>>>>> Stack<
     /// Uploads each matrix in turn.
     async fn for_each(self, mut visit: impl FnMut(usize, &Tensor) -> Result<()>) -> Result<()> {
         let Self { device, matrices, transposed } = self;
-        let (count, mut filled) = (matrices.len(), 0);
+        let (count, mut filled, mut staging) = (matrices.len(), 0, Staging::default());
         for (index, parts) in matrices.take(count).enumerate() {
             let parts = parts?;
             ensure!(!transposed || parts.len() < 2, InvalidInput, "the parts of a transposed matrix can't be joined");
-            let matrix = device.upload_joined(&parts).await;
+            let matrix = staging.upload(device, &parts).await;
             let matrix = matrix.map_err(|error| error.context(format_args!("matrix {index} of the stack")))?;
             let shape = matrix.shape();
             ensure!(shape.batch == 1, InvalidInput, "matrix {index} of the stack is itself a stack, {shape}");
