@@ -33,7 +33,7 @@ use crate::{Error, HostTensor, Plane, Result, Shape};
 #[derive(Debug)]
 pub struct RangedCheckpoint {
     /// It holds only the bytes that opening needed.
-    model: Checkpoint<'static>,
+    pub(super) model: Checkpoint<'static>,
     /// The file that each stored tensor is in.
     files: HashMap<String, usize>,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::config::{Config, ExpertsConfig, Family};
 use crate::error::{ensure, error};
-use crate::{Block, Checkpoint, Result, TensorInfo};
+use crate::{Block, Checkpoint, Format, Result, TensorInfo};
 
 /// A name in transformers, and in GGUF.
 type Name = [&'static str; 2];
@@ -24,8 +24,10 @@ const EXPERTS: [&[&str]; 6] = [
     &["ffn_gate_up_exps", "ffn_down_exps"],
 ];
 
-/// The ends of the names of tensors that can be left out: what follows from the config, and activations' scales.
-const UNNEEDED: [&str; 4] = [".inv_freq", "_scale", "_zero_point", "_amax"];
+/// The ends of the names of tensors that can be left out: what follows from the config, and what would quantize the
+/// activations or the cache.
+const UNNEEDED: &str = ".inv_freq input_scale input_global_scale input_zero_point output_scale output_zero_point \
+    activation_scale .q_scale .k_scale .v_scale .kv_scale .prob_scale .q_zero_point .k_zero_point .v_zero_point _amax";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Role {
@@ -71,6 +73,11 @@ pub(super) struct Inventory {
     pub roles: BTreeMap<String, Role>,
 }
 
+/// Narrow values with no scale are too coarse, or are codes.
+pub(super) fn holds_weights(format: Format) -> bool {
+    format.is_plain_float() || format.block().is_some()
+}
+
 /// The tensors that `pattern` stands for.
 pub(super) fn expand(pattern: &str, experts: usize) -> impl Iterator<Item = String> {
     (0..if pattern.contains('*') { experts } else { 1 }).map(|expert| pattern.replace('*', &expert.to_string()))
@@ -89,7 +96,7 @@ impl Inventory {
         let rope_factors = finder.has(factors).then(|| finder.vector([factors; 2], config.head_dim / 2)).transpose()?;
         let layers = (0..config.layers.len()).map(|index| finder.layer(index)).collect::<Result<_>>()?;
 
-        let is_needed = |name: &&str| !UNNEEDED.iter().any(|end| name.ends_with(end));
+        let is_needed = |name: &&str| !UNNEEDED.split(' ').any(|end| name.ends_with(end));
         let mut unused = checkpoint.tensors().map(TensorInfo::name).filter(|name| !finder.roles.contains_key(*name));
         if let Some(name) = unused.find(is_needed) {
             return Err(error!(Unsupported, "the model has a tensor {name}, for which its architecture has no place"));
@@ -121,7 +128,8 @@ impl Finder<'_> {
         if !self.checkpoint.can_read(&name) {
             self.checkpoint.read(&name)?;
         }
-        let stored = info.dims();
+        let (stored, kind) = (info.dims(), info.type_name());
+        ensure!(info.format().is_some_and(holds_weights), InvalidFile, "{name} is {kind}, but has no scale");
         ensure!(stored == dims, InvalidFile, "{name} is {stored:?}, but the model's config makes it {dims:?}");
         self.roles.insert(name.clone(), role);
         Ok(name)
@@ -190,7 +198,23 @@ impl Finder<'_> {
             true => [experts.width.saturating_mul(2 / factors), width],
             false => [width, experts.width],
         };
-        names.iter().enumerate().map(|(part, name)| self.stack(name, experts, dims(part))).collect()
+        let parts = Vec::from_iter(names.iter().enumerate().map(|(part, &name)| (name, dims(part))));
+        parts
+            .iter()
+            .map(|&(name, dims)| self.stack(name, experts, dims, self.is_transposed(name, dims, &parts)))
+            .collect()
+    }
+
+    /// Whether a stack is stored `[K, N]`. A square one lies as another of the layer's `parts` that is stored alike.
+    fn is_transposed(&self, module: &str, dims: [usize; 2], parts: &[(&str, [usize; 2])]) -> bool {
+        let info = |module| self.checkpoint.info(&self.weight_and_bias(module)[0]).ok();
+        let Some(own) = info(module) else { return false };
+        let by_shape = [(module, dims)].iter().chain(parts).find_map(|&(module, [outputs, inputs])| {
+            let alike = info(module).filter(|other| has_blocks_in_rows(other) == has_blocks_in_rows(own));
+            alike.filter(|_| outputs != inputs).map(|other| other.dims().ends_with(&[inputs, outputs]))
+        });
+        let is_bare = !own.name().ends_with(".weight");
+        by_shape.unwrap_or(self.config.family == Family::GptOss && is_bare && !has_blocks_in_rows(own))
     }
 
     /// A stack may be a module, or a bare parameter.
@@ -199,13 +223,15 @@ impl Finder<'_> {
         (if self.has(&module) { ["", "_bias"] } else { [".weight", ".bias"] }).map(|end| format!("{module}{end}"))
     }
 
-    fn stack(&mut self, module: &str, experts: ExpertsConfig, [outputs, inputs]: [usize; 2]) -> Result<Linear> {
+    fn stack(
+        &mut self,
+        module: &str,
+        experts: ExpertsConfig,
+        [outputs, inputs]: [usize; 2],
+        is_transposed: bool,
+    ) -> Result<Linear> {
         let [weight, bias] = self.weight_and_bias(module);
         let bias = Some(bias).filter(|bias| self.config.biases.mlp || self.has(bias));
-        let is_transposed = self.checkpoint.info(&weight).is_ok_and(|info| match outputs == inputs {
-            true => self.config.family == Family::GptOss && !weight.ends_with(".weight") && !has_blocks_in_rows(info),
-            false => info.dims().ends_with(&[inputs, outputs]),
-        });
         let matrix = if is_transposed { [inputs, outputs] } else { [outputs, inputs] };
         let role = Role::Expert(experts.top as f64 / experts.count as f64);
         for (pattern, dims, role) in [(Some(&weight), &matrix[..], role), (bias.as_ref(), &[outputs], Role::Small)] {

@@ -23,5 +23,7 @@ mod warm_up;
 pub use chat::Message;
 pub use decoder::{Model, Sampling};
 pub use options::ModelOptions;
+#[cfg(all(feature = "hub", not(target_family = "wasm")))]
+pub use preview::Outline;
 pub use source::Source;
 pub use tokenizer::{TextStream, Tokenizer};

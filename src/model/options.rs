@@ -3,12 +3,12 @@
 use super::activations::{Activations, Precision};
 use super::config::Config;
 use super::decoder::Model;
-use super::inventory::Role;
+use super::inventory::{Role, holds_weights};
 use super::loader::Loader;
 use super::source::Source;
 use super::warm_up::WarmUp;
 use crate::error::{ensure, error};
-use crate::{BackendKind, Device, ErrorKind, Format, Result};
+use crate::{BackendKind, Device, ErrorKind, Format, Result, Tensor};
 
 /// How to load a [`Model`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -68,16 +68,16 @@ impl ModelOptions {
     /// The host holds one tensor at a time, or from [`Source::ranged`] one layer's experts.
     pub async fn load(self, device: &Device, source: &Source<'_>, mut progress: impl FnMut(u64, u64)) -> Result<Model> {
         for format in [self.format, self.embedding].into_iter().flatten() {
-            let holds_weights = format.is_plain_float() || format.block().is_some();
             ensure!(
-                holds_weights,
+                holds_weights(format),
                 InvalidInput,
                 "{format} has no scale, and would round weights to 0: try {format}-g32"
             );
         }
         let (config, precision) = (&source.config, self.precision(device));
-        let (context, (weight_bytes, step_bytes)) = (self.context_for(config), self.sizes(source));
-        self.check_room(device, config, weight_bytes).await?;
+        let (context, (_, step_bytes)) = (self.context_for(config), self.sizes(source));
+        drop(self.reserve(device, source).await?);
+        device.synchronize_async().await?;
 
         let new_cache = |_| device.kv_cache(precision.cache, config.kv_heads, context, config.head_dim);
         let caches = config.layers.iter().map(new_cache).collect::<Result<Vec<_>>>()?;
@@ -109,6 +109,13 @@ impl ModelOptions {
         Model::new(device, (ends, layers), [step, chunk], step_bytes as u64)
     }
 
+    /// As much of the device's memory as the model would take, or the error of [`Self::load`] if it does not fit.
+    ///
+    /// Keep the result to learn whether another fits beside it. Drop it before you load.
+    pub async fn reserve(self, device: &Device, source: &Source<'_>) -> Result<Tensor> {
+        self.hold(device, &source.config, self.sizes(source).0).await
+    }
+
     fn precision(&self, device: &Device) -> Precision {
         Precision::new(device.backend(), self.activations, self.cache)
     }
@@ -117,15 +124,15 @@ impl ModelOptions {
         self.context.unwrap_or(config.context.min(Self::USUAL_CONTEXT))
     }
 
-    /// Asks for all the memory at once, and gives it back. That also counts what other programs hold.
-    pub(super) async fn check_room(&self, device: &Device, config: &Config, weight_bytes: f64) -> Result<()> {
+    /// Asks for all the memory at once. That also counts what other programs hold.
+    pub(super) async fn hold(&self, device: &Device, config: &Config, weight_bytes: f64) -> Result<Tensor> {
         const ROW_BYTES: usize = 1 << 20;
         let context = self.context_for(config);
         let cache_values = 2.0 * config.layers.len() as f64 * config.qkv_widths()[1] as f64 * context as f64;
         let cache_bytes = cache_values * self.precision(device).cache.bits_per_weight([1, config.head_dim]) / 8.0;
         let rows = ((weight_bytes + cache_bytes) / ROW_BYTES as f64).min(f64::from(1 << 24)) as usize;
-        let asked = device.zeros(Format::INT8, [rows, ROW_BYTES]).map(drop);
-        match asked.and(device.synchronize_async().await) {
+        let asked = device.zeros(Format::INT8, [rows, ROW_BYTES]);
+        match device.synchronize_async().await.and(asked) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => Err(error!(
                 OutOfMemory,
                 "the model does not fit on {device:?}: its weights take {:.2} GB, and a context of {context} tokens {:.2} GB",

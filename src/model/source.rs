@@ -35,7 +35,21 @@ impl Files<'_> {
 
     /// A GGUF file's.
     pub fn architecture(&self) -> Option<String> {
-        architecture(self.headers())
+        let GgufValue::Text(name) = self.headers().gguf_value("general.architecture")? else { return None };
+        Some(name.into())
+    }
+
+    pub async fn config(&self) -> Result<Config> {
+        let config = match self.architecture() {
+            Some(architecture) => Config::from_gguf(self.headers(), &architecture)?,
+            None => {
+                let json = self.json("config.json").await?;
+                let is_there = !json.is_empty();
+                ensure!(is_there, InvalidFile, "a model is a GGUF file, or has a config.json beside its weights");
+                Config::from_transformers(json)?
+            }
+        };
+        config.check().map(|()| config)
     }
 
     /// Gives `read` a checkpoint that holds these tensors.
@@ -68,11 +82,6 @@ impl Files<'_> {
         let Some(text) = self.text(name).await? else { return Ok(Map::new()) };
         serde_json::from_str(&text).map_err(|cause| error!(InvalidFile, "{name} is not a JSON object: {cause}"))
     }
-}
-
-pub(super) fn architecture(file: &Checkpoint) -> Option<String> {
-    let GgufValue::Text(name) = file.gguf_value("general.architecture")? else { return None };
-    Some(name.into())
 }
 
 fn check_size(name: &str, size: u64) -> Result<()> {
@@ -125,22 +134,8 @@ impl<'a> Source<'a> {
     }
 
     async fn of(files: Files<'a>) -> Result<Self> {
-        let architecture = files.architecture();
-        let config = match &architecture {
-            Some(architecture) => Config::from_gguf(files.headers(), architecture)?,
-            None => {
-                let json = files.json("config.json").await?;
-                ensure!(
-                    !json.is_empty(),
-                    InvalidFile,
-                    "a model is a GGUF file, or has a config.json beside its weights"
-                );
-                Config::from_transformers(json)?
-            }
-        };
-        let Config { heads, kv_heads, .. } = config;
-        ensure!(heads.is_multiple_of(kv_heads), InvalidFile, "{heads} heads can't share {kv_heads} heads of keys");
-        let inventory = Inventory::new(files.headers(), &config, architecture.is_some())?;
+        let config = files.config().await?;
+        let inventory = Inventory::new(files.headers(), &config, files.architecture().is_some())?;
         Ok(Self { files, config, inventory })
     }
 

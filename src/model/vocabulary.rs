@@ -126,7 +126,7 @@ impl<'a> Keys<'a> {
     }
 }
 
-pub(super) fn read(file: &Checkpoint) -> Result<Tokenizer> {
+pub(super) fn read(file: &Checkpoint, model_vocabulary: usize) -> Result<Tokenizer> {
     let keys = Keys(file);
     let is_sentencepiece = match keys.get("model").and_then(text).as_deref() {
         Some("llama") => true,
@@ -159,6 +159,9 @@ pub(super) fn read(file: &Checkpoint) -> Result<Tokenizer> {
         inner: inner.map_err(|cause| error!(InvalidFile, "the GGUF file's tokenizer is damaged: {cause}"))?,
         template: source.map(|it| Template { source: it.into(), bos_token: token("bos"), eos_token: token("eos") }),
         ends: ["eos", "eot", "eom"].into_iter().filter_map(|name| keys.id(name)).collect(),
+        // Some publishers take it out of the template, since llama.cpp adds it.
+        chat_start: bos,
+        vocabulary: model_vocabulary,
     })
 }
 
@@ -173,9 +176,13 @@ fn assemble(
     tokenizer.with_pre_tokenizer(serde_json::from_value::<Option<PreTokenizerWrapper>>(rules.pre_tokenizer)?);
     tokenizer.with_decoder(serde_json::from_value::<Option<DecoderWrapper>>(rules.decoder)?);
     tokenizer.add_tokens(added);
-    if let Some(bos) = bos {
-        let start = TemplateProcessing::builder().try_single("bos $A")?.special_tokens(vec![("bos", bos)]).build()?;
-        tokenizer.with_post_processor(Some(start));
-    }
-    Ok(tokenizer)
+    start_texts_with(&mut tokenizer, bos).map(|()| tokenizer)
+}
+
+pub(super) fn start_texts_with(tokenizer: &mut tokenizers::Tokenizer, bos: Option<u32>) -> tokenizers::Result<()> {
+    let start = |bos| -> tokenizers::Result<_> {
+        Ok(TemplateProcessing::builder().try_single("bos $A")?.special_tokens(vec![("bos", bos)]).build()?)
+    };
+    tokenizer.with_post_processor(bos.map(start).transpose()?);
+    Ok(())
 }

@@ -80,7 +80,10 @@ fn what_can_not_run_is_named() {
     sandbox.refuses("perplexity chat --text short", &["too short"]);
     sandbox.refuses("perplexity chat --text utf16", &["UTF-8"]);
     sandbox.refuses("perplexity chat --text text --against pieces.gguf", &["different tokens"]);
-    assert_eq!(sandbox.command("bench --cache f16").output().unwrap().status.code(), Some(2));
+    sandbox.refuses("run chat --context 8", &["a chat needs a context"]);
+    for line in ["bench --cache f16", "bench --cache f16 copy:1"] {
+        assert_eq!(sandbox.command(line).output().unwrap().status.code(), Some(2));
+    }
 }
 
 #[test]
@@ -116,6 +119,7 @@ fn a_quantized_folder_runs_as_a_model_that_is_converted_as_it_loads() {
         let expected = json(&sandbox, &format!("perplexity chat --text text --against chat --format {format}"));
         assert_eq!(json(&sandbox, "perplexity out --text text --against chat"), expected);
         assert!(expected["kl_divergence"].as_f64().unwrap() > 1e-3 && expected["activations"] == activations);
+        assert_eq!(json(&sandbox, "perplexity out --text text --against out --activations f32")["kl_divergence"], 0.0);
         for backend in backends() {
             let got = json(&sandbox, &format!("perplexity out --text text --backend {backend}"));
             let ratio = got["perplexity"].as_f64().unwrap() / expected["perplexity"].as_f64().unwrap();

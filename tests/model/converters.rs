@@ -51,8 +51,8 @@ fn keys_that_spell_out_the_usual_change_no_logit() -> Result<()> {
         ("qwen2", "qwen2.pooling_type", one.clone()),
         ("smollm3", "smollm3.attention.rope_pattern", array(BOOL, 4, &[1, 1, 1, 0])),
         ("qwen3", "qwen3.rope.scaling.yarn_truncate", value(BOOL, &[1])),
-        ("qwen3", "qwen3.rope.scaling.yarn_ext_factor", unit.clone()),
-        ("qwen3", "qwen3.rope.scaling.yarn_attn_factor", unit),
+        ("qwen3", "qwen3.rope.scaling.yarn_ext_factor", unit),
+        ("qwen3", "qwen3.rope.scaling.yarn_attn_factor", value(F32, &0.88_f32.to_le_bytes())),
         ("qwen3-moe", "qwen3moe.expert_gating_func", one),
         ("gpt-oss", "gpt-oss.rope.scaling.yarn_truncate", value(BOOL, &[0])),
     ];

@@ -37,6 +37,7 @@ fn a_config_that_would_be_run_wrongly_is_refused_by_its_key() {
     for (keys, words) in configs {
         assert_refused(open_with("llama", keys), words);
     }
+    assert_refused(open_with("qwen3-moe", json!({"num_experts_per_tok": 5})), "5 of 4 experts");
     assert_refused(open_with("qwen2", json!({"tie_word_embeddings": false})), "lm_head.weight");
     assert_refused(open_with("qwen3-moe", json!({"shared_expert_intermediate_size": 64})), "shared_expert");
 }

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tilemul::{Checkpoint, Format, Result, f16};
 
 use crate::present::devices;
-use crate::support::{cpu, data, edited, exact, load, recorded, relative_error};
+use crate::support::{assert_refused, cpu, data, edited, exact, load, recorded, relative_error};
 
 /// It has a dense layer, and one of experts.
 const FAMILY: &str = "qwen3-moe-mixed";
@@ -87,5 +87,34 @@ fn a_quantized_model_has_the_logits_of_its_values() -> Result<()> {
             assert!(error < 3e-3, "{method} on {device:?}: {error}");
         }
     }
+    Ok(())
+}
+
+#[test]
+fn a_square_stack_of_experts_lies_as_its_neighbour_does() -> Result<()> {
+    let dequantized = edited("gpt-oss", "config.json", json!({}));
+    rewrite(&data("gpt-oss-mxfp4"), &dequantized, |_, _| Vec::new())?;
+    let logits = block_on(load(&cpu(), &dequantized, exact())?.logits(&recorded("logits.safetensors", "tokens"), 0))?;
+    assert!(relative_error(&logits, &recorded("logits.safetensors", "gpt-oss")) < 3e-3);
+    Ok(())
+}
+
+#[test]
+fn only_a_scale_of_activations_is_passed_over() -> Result<()> {
+    let folder = edited("llama", "config.json", json!({}));
+    let load_with = |dtype, scale: Option<&str>| {
+        rewrite(&data("llama"), &folder, |name, dims| {
+            let Some(module) = name.strip_suffix("up_proj.weight") else { return Vec::new() };
+            let bytes = vec![1; dims[0] * dims[1] * Dtype::bitsize(&dtype) / 8];
+            let scale = scale.map(|scale| stored(&format!("{module}up_proj.{scale}"), Dtype::F32, &[1], || 2.0_f32));
+            scale.into_iter().chain([(name.into(), dtype, dims.into(), bytes)]).collect()
+        })?;
+        load(&cpu(), &folder, exact())
+    };
+    load_with(Dtype::BF16, Some("input_scale"))?;
+    for scale in ["weight_scale", "_pre_quant_scale", "weight_zero_point"] {
+        assert_refused(load_with(Dtype::BF16, Some(scale)), scale);
+    }
+    assert_refused(load_with(Dtype::I8, None), "has no scale");
     Ok(())
 }

@@ -76,6 +76,48 @@ fn a_reply_on_several_channels_goes_back_as_its_final_one() {
 }
 
 #[test]
+fn the_first_token_is_added_where_a_file_asks_and_only_once() -> Result<()> {
+    let question = [Message::user("Why")];
+    let (chat, mut file) = (tokenizer_of(Checkpoint::open(data("chat")))?, renamed("chat.gguf", "gpt-2", "llama-bpe"));
+    let tokens = tokenizer_of(Checkpoint::from_bytes(&file, None))?.encode_chat(&question)?;
+    assert!(tokens[0] == 0 && tokens[1] != 0, "{tokens:?}");
+    let place = file.windows(12).position(|window| window == b"- bos_token ").unwrap();
+    file[place..][..12].copy_from_slice(b"- ''        ");
+    assert_eq!(tokenizer_of(Checkpoint::from_bytes(&file, None))?.encode_chat(&question)?, tokens);
+
+    let folder = edited("chat", "tokenizer_config.json", json!({"add_bos_token": true}));
+    let asking = tokenizer_of(Checkpoint::open(&folder))?;
+    assert_eq!(asking.encode("Why")?, [vec![0], chat.encode("Why")?].concat());
+    assert_eq!(asking.encode_chat(&question)?, chat.encode_chat(&question)?);
+
+    let key = b"bos_token_id\x04\0\0\0";
+    let place = file.windows(key.len()).position(|window| window == key).unwrap() + key.len();
+    file[place + 1] = 4;
+    assert_refused(
+        tokenizer_of(Checkpoint::from_bytes(&file, None))?.encode("Why"),
+        "token 1024, but the model has 512",
+    );
+    Ok(())
+}
+
+#[test]
+fn what_is_held_back_comes_out_at_the_end() -> Result<()> {
+    for name in ["chat", "pieces.gguf"] {
+        let (tokenizer, mut stream) = (tokenizer_of(Checkpoint::open(data(name)))?, TextStream::default());
+        let mut text = String::new();
+        for part in ["so \u{FFFD}", " on"] {
+            for token in tokenizer.encode(part)?.into_iter().skip(tokenizer.encode("")?.len()) {
+                text += &tokenizer.decode_next(&mut stream, token)?;
+            }
+            text += &tokenizer.decode_rest(&mut stream)?;
+            assert!(text.ends_with(part), "{name}: {text:?}");
+        }
+        assert_eq!(text.replace(' ', ""), "so\u{FFFD}on");
+    }
+    Ok(())
+}
+
+#[test]
 fn the_absence_of_tools_is_not_a_list() -> Result<()> {
     let template = "{% if tools is iterable and tools | length > 0 %}tools{% endif %}{{ messages is iterable }}";
     let folder = edited("chat", "tokenizer_config.json", json!({"chat_template": template}));

@@ -9,7 +9,10 @@ use crate::{Global, Outcome};
 
 #[derive(clap::Args)]
 #[command(after_help = cases::HELP)]
-#[cfg_attr(feature = "model", command(mut_group("model_formats", |formats| formats.requires("model"))))]
+#[cfg_attr(feature = "model", command(mut_group("model_formats", |formats| {
+    // clap waives a requirement that conflicts with another argument.
+    formats.requires("model").conflicts_with_all(["cases", "show_plan"])
+})))]
 pub struct Args {
     /// The calls to time [default: a few of each kind]
     #[arg(value_name = "CASE")]

@@ -7,9 +7,9 @@ use std::path::Path;
 use super::cache::Cache;
 use super::client::Client;
 use super::{Model, environment, hub_id};
-use crate::checkpoint::RangedCheckpoint;
 use crate::checkpoint::layout::ends_with;
 use crate::checkpoint::settings::CONFIG;
+use crate::checkpoint::{RangedCheckpoint, StoredTensor};
 use crate::error::error;
 use crate::{Checkpoint, Result};
 
@@ -17,8 +17,7 @@ use crate::{Checkpoint, Result};
 #[derive(Debug)]
 pub struct Preview {
     bytes: u64,
-    config: Option<String>,
-    gguf: Option<RangedCheckpoint>,
+    headers: Checkpoint<'static>,
 }
 
 impl Preview {
@@ -34,15 +33,18 @@ impl Preview {
         self.bytes
     }
 
-    /// The `config.json` beside its safetensors.
-    pub fn config(&self) -> Option<&str> {
-        self.config.as_deref()
+    /// The headers of its GGUF files, or else no tensor. Its [folder](Checkpoint::folder) has the config and the tokenizer.
+    pub fn headers(&self) -> &Checkpoint<'static> {
+        &self.headers
     }
+}
 
-    /// The headers of its GGUF files.
-    pub fn gguf(&self) -> Option<&Checkpoint<'static>> {
-        self.gguf.as_ref().map(RangedCheckpoint::headers)
-    }
+fn is_weights(file: &str) -> bool {
+    ends_with(file, ".safetensors") || ends_with(file, ".gguf")
+}
+
+fn describes_model(name: &str) -> bool {
+    [CONFIG, "generation_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"].contains(&name)
 }
 
 impl Model<'_> {
@@ -51,15 +53,15 @@ impl Model<'_> {
         let listing = client.listing(&self.id.revision, false)?;
         let (commit, mut weights) = (&listing.commit, Vec::new());
         self.cache.keep_listing(&listing)?;
-        let provide = |file: &str| match ends_with(file, ".json") {
-            true => self.download_file(&client, commit, file, &mut |_| {}),
-            false => client.blob(commit, file).map(|blob| weights.push((file.to_owned(), blob.size))),
+        let provide = |file: &str| match is_weights(file) {
+            true => client.blob(commit, file).map(|blob| weights.push((file.to_owned(), blob.size))),
+            false => self.download_file(&client, commit, file, &mut |_| {}),
         };
-        self.for_each_file(&listing, |name| name == CONFIG, provide)?;
+        self.for_each_file(&listing, describes_model, provide)?;
         let bytes = weights.iter().fold(0, |bytes: u64, (_, size)| bytes.saturating_add(*size));
         if !weights.iter().all(|(file, _)| ends_with(file, ".gguf")) {
-            let config = std::fs::read_to_string(self.path(commit).join(CONFIG)).ok();
-            return Ok(Preview { bytes, config, gguf: None });
+            let empty = Checkpoint::from_tensors(Vec::<StoredTensor>::new(), None)?;
+            return Ok(Preview { bytes, headers: Checkpoint { folder: Some(self.path(commit)), ..empty } });
         }
 
         let fetch = async |file: usize, range: Range<u64>| -> Result<Vec<u8>> {
@@ -70,6 +72,6 @@ impl Model<'_> {
             Ok(part)
         };
         let files = Vec::from_iter(weights.iter().map(|(file, size)| (file.as_str(), *size)));
-        Ok(Preview { bytes, config: None, gguf: Some(pollster::block_on(RangedCheckpoint::open(&files, fetch))?) })
+        Ok(Preview { bytes, headers: pollster::block_on(RangedCheckpoint::open(&files, fetch))?.model })
     }
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::settings::Settings;
 use super::{Biases, Config, ExpertsConfig, Family, LayerConfig, RopeConfig};
-use super::{GPT_OSS_CLAMP, NO_ROPE_INTERVAL, YARN_BETAS, yarn_gain};
+use super::{GPT_OSS_CLAMP, NO_ROPE_INTERVAL, YARN_BETAS};
 use crate::checkpoint::GgufValue;
 use crate::{Checkpoint, Result, RopeLayout, RopeScaling};
 
@@ -89,6 +89,8 @@ fn rope(keys: &mut Settings, family: Family, context: usize) -> Result<RopeConfi
     keys.expect("rope.freq_base_swa", base)?;
     keys.expect("rope.scaling.attn_factor", 1.0)?;
     keys.expect("rope.scaling.yarn_ext_factor", 1.0)?;
+    // The converter writes either a gain or its multiplier there, and llama.cpp reads it for none of these families.
+    keys.ignore(&["rope.scaling.yarn_attn_factor"]);
     let factor = keys.take("rope.scaling.factor")?.or(keys.take("rope.scale_linear")?).filter(|&factor| factor != 0.0);
     let original_context = keys.take_size("rope.scaling.original_context_length")?.unwrap_or(context);
     let scaling = match keys.take::<String>("rope.scaling.type")?.as_deref() {
@@ -101,9 +103,7 @@ fn rope(keys: &mut Settings, family: Family, context: usize) -> Result<RopeConfi
             beta_slow: keys.take("rope.scaling.yarn_beta_slow")?.unwrap_or(YARN_BETAS[1]),
             // Older files lack the key, and gpt-oss was trained without.
             truncate: keys.take("rope.scaling.yarn_truncate")?.unwrap_or(family != Family::GptOss),
-            attention_factor: keys
-                .take("rope.scaling.yarn_attn_factor")?
-                .map(|by| yarn_gain(factor.unwrap_or(1.0), by)),
+            attention_factor: None,
         }),
         Some(other) => return Err(keys.unsupported("rope.scaling.type", other)),
     };

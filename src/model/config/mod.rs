@@ -4,7 +4,7 @@ mod gguf;
 mod settings;
 mod transformers;
 
-use crate::error::error;
+use crate::error::{ensure, error};
 use crate::{Result, RopeLayout, RopeScaling};
 
 const MOST_LAYERS: usize = 1024;
@@ -55,6 +55,16 @@ pub(super) struct Config {
 }
 
 impl Config {
+    /// Refuses sizes that don't go together.
+    pub fn check(&self) -> Result<()> {
+        let Self { heads, kv_heads, .. } = *self;
+        ensure!(heads.is_multiple_of(kv_heads), InvalidFile, "{heads} heads can't share {kv_heads} heads of keys");
+        for ExpertsConfig { count, top, .. } in self.layers.iter().filter_map(|layer| layer.experts) {
+            ensure!(top <= count, InvalidFile, "a token can't use {top} of {count} experts");
+        }
+        Ok(())
+    }
+
     /// The columns of the queries, the keys and the values.
     pub fn qkv_widths(&self) -> [usize; 3] {
         [self.heads, self.kv_heads, self.kv_heads].map(|heads| heads.saturating_mul(self.head_dim))
@@ -89,11 +99,6 @@ pub(super) struct ExpertsConfig {
     pub top: usize,
     pub width: usize,
     pub renormalizes: bool,
-}
-
-/// YaRN's usual gain for `factor`, times a file's `attn_factor`.
-fn yarn_gain(factor: f64, multiplier: f64) -> f64 {
-    multiplier * (0.1 * factor.max(1.0).ln() + 1.0)
 }
 
 const GPT_OSS_CLAMP: [f32; 2] = [7.0, 1.702];

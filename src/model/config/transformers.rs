@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::settings::Settings;
 use super::{Biases, Config, ExpertsConfig, Family, LayerConfig, RopeConfig};
-use super::{GPT_OSS_CLAMP, NO_ROPE_INTERVAL, YARN_BETAS, yarn_gain};
+use super::{GPT_OSS_CLAMP, NO_ROPE_INTERVAL, YARN_BETAS};
 use crate::{Result, RopeLayout, RopeScaling};
 
 const FAMILIES: [(&str, Family); 7] = [
@@ -116,9 +116,9 @@ fn rope(keys: &mut Settings, family: Family, context: usize) -> Result<RopeConfi
 }
 
 fn yarn(rope: &mut Settings, original_context: usize) -> Result<RopeScaling> {
-    let factor = rope.require("factor")?;
+    let factor: f64 = rope.require("factor")?;
     // DeepSeek's Qwen3 has this key of vLLM's, which transformers passes over.
-    let multiplied = rope.take("attn_factor")?.map(|multiplier| yarn_gain(factor, multiplier));
+    let multiplied = rope.take::<f64>("attn_factor")?.map(|by| by * (0.1 * factor.max(1.0).ln() + 1.0));
     Ok(RopeScaling::Yarn {
         factor,
         original_context,

@@ -33,12 +33,24 @@ fn a_model_that_can_not_run_is_not_downloaded() {
     assert!(hub.take_ranges("model.safetensors").is_empty());
 
     let hub = folder_with(file("chat/config.json"));
+    fails(&mut hub.command(&Sandbox::new(), &format!("{RUN} --context 8")), &["context of 8"]);
+    fails(&mut hub.command(&Sandbox::new(), &format!("{RUN} --context 4000000000")), &["does not fit"]);
+    assert!(hub.take_ranges("model.safetensors").is_empty());
     hub.intercept(|request, reply: Reply| match request.path.ends_with(".safetensors") {
         true => reply.with("X-Linked-Size", 5_u64 << 40),
         false => reply,
     });
     fails(&mut hub.command(&Sandbox::new(), RUN), &["does not fit", "5497.56 GB"]);
     assert!(hub.take_ranges("model.safetensors").is_empty());
+
+    let wide = String::from_utf8(file("chat/config.json"))
+        .unwrap()
+        .replace("\"intermediate_size\": ", "\"intermediate_size\": 4000000000, \"was\": ");
+    let hub = folder_with(wide.into());
+    fails(&mut hub.command(&Sandbox::new(), &format!("{RUN} --format f32")), &["does not fit"]);
+    let (hub, sandbox) = (Hub::serve(vec![("a.gguf", file("qwen3.gguf"))]), Sandbox::new());
+    fails(&mut hub.command(&sandbox, RUN), &["no tokenizer"]);
+    assert_eq!(sandbox.list("hub-home/hub/models--acme--tiny"), [".listings"]);
 
     let (mut gguf, sandbox) = (file("chat.gguf"), Sandbox::new());
     let name = gguf.windows(5).position(|window| window == b"llama").unwrap();

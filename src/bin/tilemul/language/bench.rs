@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use pollster::block_on;
 use serde_json::json;
-use tilemul::model::{Model, ModelOptions, Sampling, Source};
+use tilemul::model::{Model, Sampling, Source};
 use tilemul::tools::Case;
 use tilemul::{Device, Format};
 
@@ -40,10 +40,9 @@ fn rate(model: &mut Model, prompt: &[u32], new_tokens: usize) -> Outcome<f64> {
 }
 
 pub fn run(path: &Path, format: Option<Format>, formats: &Formats, is_json: bool, device: &Device) -> Outcome {
-    let checkpoint = super::open(path, format, device)?;
+    let checkpoint = super::open(path, device, formats.options(format).context(PROMPT_TOKENS + 1), None)?;
     let source = block_on(Source::new(&checkpoint))?;
-    let options = ModelOptions::new().context(PROMPT_TOKENS + 1).expected_prompt(PROMPT_TOKENS);
-    let mut model = formats.load(device, &source, format, options)?;
+    let mut model = formats.load(device, &source, format, [PROMPT_TOKENS + 1, PROMPT_TOKENS])?;
 
     let spinner = crate::progress::spinner("{spinner} timing")?;
     let mut random = fastrand::Rng::with_seed(0);

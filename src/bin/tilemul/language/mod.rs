@@ -9,7 +9,7 @@ use std::io::Write;
 use std::path::Path;
 
 use pollster::block_on;
-use tilemul::model::{Model, ModelOptions, Source};
+use tilemul::model::{Model, ModelOptions, Source, Tokenizer};
 use tilemul::{BackendKind, Checkpoint, Device, Element, Format};
 
 use crate::Outcome;
@@ -36,13 +36,25 @@ fn tell(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "{}", printable(&line.to_string()));
 }
 
-/// Opens a model that is to be loaded in `format`. One on the hub is first checked, so that no download is in vain.
+/// The context for a model with this tokenizer, that was trained for so many tokens.
+type ContextFor<'a> = &'a dyn Fn(&Tokenizer, usize) -> Outcome<usize>;
+
+/// Opens a model. One on the hub is first checked, so that no download is in vain.
 #[cfg_attr(not(feature = "hub"), allow(unused_variables))]
-fn open(model: &Path, format: Option<Format>, device: &Device) -> Outcome<Checkpoint<'static>> {
+fn open(
+    model: &Path,
+    device: &Device,
+    options: ModelOptions,
+    context: Option<ContextFor>,
+) -> Outcome<Checkpoint<'static>> {
     #[cfg(feature = "hub")]
     if let Some(preview) = tilemul::checkpoint::Preview::of(model) {
-        let options = format.into_iter().fold(ModelOptions::new().context(1), ModelOptions::format);
-        block_on(options.check_preview(device, &preview))?;
+        let outline = block_on(tilemul::model::Outline::new(&preview))?;
+        let options = match context {
+            Some(context) => options.context(context(&block_on(outline.tokenizer())?, outline.context())?),
+            None => options,
+        };
+        block_on(outline.check_room(device, options))?;
     }
     Ok(crate::model::open(model)?)
 }
@@ -54,15 +66,33 @@ fn has_integer_path(weights: Format) -> bool {
 }
 
 impl Formats {
-    /// Loads the model under a progress bar, and says how it will run.
-    fn load(&self, device: &Device, source: &Source, format: Option<Format>, options: ModelOptions) -> Outcome<Model> {
+    /// Those of a model that this one is compared with. It rounds its activations only as a GPU does by default.
+    fn of_reference(&self, device: &Device) -> Self {
+        let is_exact = device.backend() == BackendKind::Cpu || self.activations == Some(Format::F32);
+        Self { activations: is_exact.then_some(Format::F32), ..Self::default() }
+    }
+
+    /// The flags that were given, with the linear layers in `format`.
+    fn options(&self, format: Option<Format>) -> ModelOptions {
+        let options = format.into_iter().fold(ModelOptions::new(), ModelOptions::format);
+        let options = self.activations.into_iter().fold(options, ModelOptions::activations);
+        let options = self.embedding.into_iter().fold(options, ModelOptions::embedding);
+        self.cache.into_iter().fold(options, ModelOptions::cache)
+    }
+
+    /// Loads the model under a progress bar, for a context and a prompt of so many tokens, and says how it will run.
+    fn load(
+        &self,
+        device: &Device,
+        source: &Source,
+        format: Option<Format>,
+        [context, prompt]: [usize; 2],
+    ) -> Outcome<Model> {
         let weights = format.or(source.format());
         let rounds = self.activations.is_none() && device.backend() == BackendKind::Cpu;
         let integers = (rounds && weights.is_some_and(has_integer_path)).then(|| "int8-g32".parse()).transpose()?;
-        let options = self.activations.or(integers).into_iter().fold(options, ModelOptions::activations);
-        let options = format.into_iter().fold(options, ModelOptions::format);
-        let options = self.embedding.into_iter().fold(options, ModelOptions::embedding);
-        let options = self.cache.into_iter().fold(options, ModelOptions::cache);
+        let options = self.options(format).context(context).expected_prompt(prompt);
+        let options = integers.into_iter().fold(options, ModelOptions::activations);
 
         let bar = crate::progress::counting_bar(source.bytes()).with_message("loading the model");
         let model = block_on(options.load(device, source, |loaded, total| {
@@ -99,7 +129,22 @@ impl Pace {
     fn next_tokens(&mut self, model: &mut Model, limit: usize) -> Outcome<Vec<u32>> {
         let start = std::time::Instant::now();
         let tokens = block_on(model.next_tokens(self.steps.min(limit)))?;
-        self.steps = ((Self::SECONDS / start.elapsed().as_secs_f64() * tokens.len() as f64) as usize).max(1);
+        self.follow(tokens.len() as f64 / start.elapsed().as_secs_f64());
         Ok(tokens)
     }
+
+    /// It grows slowly, since the first token may have been drawn with the prompt, and then takes no time.
+    fn follow(&mut self, tokens_a_second: f64) {
+        self.steps = ((Self::SECONDS * tokens_a_second) as usize).clamp(1, (2 * self.steps).min(Model::MOST_STEPS));
+    }
+}
+
+#[test]
+fn one_quick_token_does_not_hold_up_a_slow_reply() {
+    let mut pace = Pace::new();
+    let steps = [1e6, 10.0, 1e3, 1e3, 1e3, 1e3, 1e3].map(|rate| {
+        pace.follow(rate + 1.0);
+        pace.steps
+    });
+    assert_eq!(steps, [2, 1, 2, 4, 8, 16, 30]);
 }

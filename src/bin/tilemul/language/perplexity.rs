@@ -6,7 +6,7 @@ use pollster::block_on;
 use rayon::prelude::*;
 use serde_json::json;
 use tilemul::Format;
-use tilemul::model::{ModelOptions, Source, Tokenizer};
+use tilemul::model::{Source, Tokenizer};
 
 use super::Formats;
 use crate::output::{self, say};
@@ -91,10 +91,7 @@ fn tokenize(source: &Source, text: &str) -> Outcome<(Vec<u32>, Vec<u32>)> {
     let (mut start, mut tokens) = (tokenizer.encode("")?, tokenizer.encode(text)?);
     start.truncate(start.iter().zip(&tokens).take_while(|(first, second)| first == second).count());
     tokens.drain(..start.len());
-    match tokens.iter().find(|&&token| token as usize >= source.vocabulary()) {
-        Some(token) => Err(format!("the text has token {token}, but the model has {}", source.vocabulary()).into()),
-        None => Ok((start, tokens)),
-    }
+    Ok((start, tokens))
 }
 
 pub fn run(args: Args, global: &Global) -> Outcome {
@@ -105,10 +102,14 @@ pub fn run(args: Args, global: &Global) -> Outcome {
     }
     let text = text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n");
     let device = global.device()?;
-    let checkpoint = super::open(&args.model, args.format, &device)?;
+    let window = |trained: usize| args.context.map_or(trained.min(USUAL_WINDOW), |tokens| tokens as usize);
+    let open =
+        |model, options| super::open(model, &device, options, Some(&|_, trained| Ok(window(trained).min(text.len()))));
+    let (options, exact) = (args.formats.options(args.format), args.formats.of_reference(&device));
+    let checkpoint = open(&args.model, options)?;
     let source = block_on(Source::new(&checkpoint))?;
     let (vocabulary, tokenized) = (source.vocabulary(), tokenize(&source, &text)?);
-    let other = args.against.as_deref().map(|other| super::open(other, None, &device)).transpose()?;
+    let other = args.against.as_deref().map(|other| open(other, exact.options(None))).transpose()?;
     let other = other.as_ref().map(|other| block_on(Source::new(other))).transpose()?;
     if let Some(other) = &other
         && (other.vocabulary() != vocabulary || tokenize(other, &text)? != tokenized)
@@ -116,15 +117,20 @@ pub fn run(args: Args, global: &Global) -> Outcome {
         return Err("the two models have different tokens, so their predictions can't be compared".into());
     }
     let (start, tokens) = tokenized;
-    let context = args.context.map_or(source.context().min(USUAL_WINDOW), |tokens| tokens as usize);
+    let context = window(source.context());
     let longest = context.min(start.len() + tokens.len());
     if longest <= start.len().max(1) {
         return Err(format!("{path} is too short: perplexity needs a token to predict from, and one to predict").into());
     }
 
-    let options = ModelOptions::new().context(longest).expected_prompt(ROWS_AT_ONCE);
-    let mut model = args.formats.load(&device, &source, args.format, options)?;
-    let mut reference = other.map(|other| Formats::default().load(&device, &other, None, options)).transpose()?;
+    if let Some(other) = &other {
+        let first = block_on(options.context(longest).reserve(&device, &source))?;
+        let second = block_on(exact.options(None).context(longest).reserve(&device, other));
+        drop((first, second.map_err(|error| format!("--against needs room for both models, and {error}"))?));
+        device.synchronize()?;
+    }
+    let mut model = args.formats.load(&device, &source, args.format, [longest, ROWS_AT_ONCE])?;
+    let mut reference = other.map(|other| exact.load(&device, &other, None, [longest, ROWS_AT_ONCE])).transpose()?;
     let (bar, mut totals) = (crate::progress::counting_bar(tokens.len() as u64), Totals::default());
     for part in tokens.chunks(longest - start.len()) {
         let window = [&start[..], part].concat();
@@ -137,13 +143,13 @@ pub fn run(args: Args, global: &Global) -> Outcome {
                 Totals::of_token(window[first + row + 1], logits, reference)
             });
             totals = rows.collect::<Vec<_>>().into_iter().fold(totals, Totals::plus);
+            if !(totals.loss + totals.divergence).is_finite() {
+                return Err("some logits are not finite: the weights are damaged, or overflow their format".into());
+            }
             bar.set_position(totals.tokens as u64);
         }
     }
     drop(bar);
-    if !(totals.loss + totals.divergence).is_finite() {
-        return Err("some logits are not finite: the weights are damaged, or overflow their format".into());
-    }
 
     let mean = |total: f64| total / totals.tokens as f64;
     let mut figures = vec![("perplexity", mean(totals.loss).exp())];

@@ -47,26 +47,41 @@ fn parse_temperature(text: &str) -> Result<f32, &'static str> {
     text.parse().ok().filter(|value: &f32| value.is_finite() && *value >= 0.0).ok_or("expected a number from 0 up")
 }
 
+impl Args {
+    fn is_raw(&self, tokenizer: &Tokenizer) -> bool {
+        self.raw || !tokenizer.has_chat_template()
+    }
+
+    /// The prompt, and the context. A chat's is a greeting, which tries the template before the long load.
+    fn opening(&self, tokenizer: &Tokenizer, trained: usize) -> Outcome<(Vec<u32>, usize)> {
+        let text = self.prompt.as_deref().unwrap_or("Hi");
+        let first = match self.is_raw(tokenizer) {
+            true => tokenizer.encode(text)?,
+            false => tokenizer.encode_chat(&[Message::user(text)])?,
+        };
+        let room = self.max_tokens.unwrap_or(0).max(ModelOptions::USUAL_CONTEXT);
+        let context = self.context.map_or(trained.min(first.len().saturating_add(room)), |tokens| tokens as usize);
+        match self.prompt {
+            Some(_) => check_length(&first, context)?,
+            None if first.len() < context => {}
+            None => return Err(format!("a chat needs a context of over {} tokens: see --context", first.len()).into()),
+        }
+        Ok((first, context))
+    }
+}
+
 pub fn run(args: Args, global: &Global) -> Outcome {
     let device = global.device()?;
-    let checkpoint = super::open(&args.model, args.format, &device)?;
+    let context = |tokenizer: &Tokenizer, trained| Ok(args.opening(tokenizer, trained)?.1);
+    let checkpoint = super::open(&args.model, &device, args.formats.options(args.format), Some(&context))?;
     let source = block_on(Source::new(&checkpoint))?;
     let tokenizer = block_on(Tokenizer::read(&source))?;
-    let is_raw = args.raw || !tokenizer.has_chat_template();
+    let (is_raw, (first, context)) = (args.is_raw(&tokenizer), args.opening(&tokenizer, source.context())?);
     if is_raw && !args.raw {
         tell("the model has no chat template, so it continues the text as it is");
     }
-    let encode = |text| if is_raw { tokenizer.encode(text) } else { tokenizer.encode_chat(&[Message::user(text)]) };
-    // For a chat, this tries the template before the long load.
-    let first = encode(args.prompt.as_deref().unwrap_or("Hello"))?;
-    let room = args.max_tokens.unwrap_or(0).max(ModelOptions::USUAL_CONTEXT);
-    let context = args.context.map_or(source.context().min(first.len().saturating_add(room)), |tokens| tokens as usize);
-    if args.prompt.is_some() {
-        check_length(&first, context)?;
-    }
 
-    let options = ModelOptions::new().context(context).expected_prompt(first.len());
-    let model = args.formats.load(&device, &source, args.format, options)?;
+    let model = args.formats.load(&device, &source, args.format, [context, first.len()])?;
     drop(source);
     drop(checkpoint);
     let seed = args.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
@@ -112,6 +127,7 @@ impl Speaker {
         for &token in prompt.iter().filter(|_| self.is_raw) {
             self.tokenizer.decode_next(&mut stream, token)?;
         }
+        self.tokenizer.decode_rest(&mut stream)?;
         let cached = self.model.cached().iter().zip(&prompt[..prompt.len() - 1]);
         let known = cached.take_while(|(cached, token)| cached == token).count();
         let (start, mut first_token_seconds) = (Instant::now(), None);
@@ -130,7 +146,8 @@ impl Speaker {
                 (reply, shown) = (reply + &text, shown + 1);
             }
         }
-        let (seconds, is_read) = (start.elapsed().as_secs_f64(), show("\n")?);
+        let (seconds, rest) = (start.elapsed().as_secs_f64(), self.tokenizer.decode_rest(&mut stream)?);
+        let is_read = show(&format!("{rest}\n"))?;
         if is_full {
             tell(format_args!("the context of {} tokens is full: see --context", self.model.context()));
         }
@@ -141,7 +158,7 @@ impl Speaker {
             let earlier = if known > 0 { format!(", {new} of them new") } else { String::new() } + &rate(new, waited);
             tell(format_args!("prompt: {count} tokens{earlier}; reply: {shown} tokens{later}"));
         }
-        Ok(is_read.then_some(reply))
+        Ok(is_read.then_some(reply + &rest))
     }
 
     fn chat(&mut self) -> Outcome {
