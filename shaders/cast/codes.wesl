@@ -2,10 +2,12 @@
 
 import package::cast::options::{CODE, INPUT, IS_MX, IS_PLAIN, ROUND_UP, SCALE};
 import package::cast::values::{
-    IS_SINGLE, LEAST_ORDINARY, Quad, Run, are_ordinary, bits, finite_sizes, floats, magnitudes, signs, widen,
+    IS_SINGLE, IS_TOP_OF_SINGLE, LEAST_ORDINARY, Quad, Run, are_ordinary, bits, finite_sizes, floats, magnitudes, signs,
+    widen,
 };
 import package::lib::element::{INTEGER, decode, encode};
-import package::lib::opaque::add_rounder;
+import package::lib::opaque::{FAST_MATH, add_rounder};
+import package::lib::quads::FLUSHES_HALVES;
 import package::lib::rule::{BlockScale, Format, NO_SHIFT, Range, choose_block, mx_scale_code, quantize};
 import package::lib::soft_float::{INFINITY, ONE, SIGN, is_nan, soft_multiply};
 
@@ -83,6 +85,21 @@ fn rounded_codes(sizes: Quad, scales: Quad, inputs: Quad, may_clip: bool) -> u32
     return size_bits | sign_bits.x | sign_bits.y | sign_bits.z | sign_bits.w;
 }
 
+// The same for bf16, in half the steps. Each value becomes an f16 whose subnormals start where the code's do, and two of
+// those are rounded at once.
+fn codes_by_halves(inputs: Quad, scales: Quad) -> u32 {
+    const DROPPED = 10u - CODE.mantissa_bits;
+    const LOWERING = (14u - EMIN) << 23u;
+    // f16 lacks the last bit of a value just above half the least code. This keeps it from the tie, and moves no other.
+    const NUDGE = 1u << 10u;
+    var values = floats(widen(inputs)) * floats((254u << 23u) - LOWERING + NUDGE - (scales << Quad(23u)));
+    @if(!ROUND_UP) values = clamp(values, -floats(Quad(CODE.max - LOWERING)), floats(Quad(CODE.max - LOWERING)));
+    let halves = vec2(pack2x16float(values.xz), pack2x16float(values.yw));
+    let raised = halves + ((1u << (DROPPED - 1u)) - 1u) * 0x10001u + ((halves >> vec2(DROPPED)) & vec2(0x10001u));
+    let tops = ((raised << vec2(8u - DROPPED)) & vec2(0x7FFF7FFFu)) | (raised & vec2(0x80008000u));
+    return ((tops.x >> 8u) & 0x00FF00FFu) | (tops.y & 0xFF00FF00u);
+}
+
 const FORMAT = Format(CODE, SCALE, NO_SHIFT, false);
 
 fn scale_for(peak: u32) -> u32 {
@@ -118,7 +135,10 @@ fn quotients(sizes: Quad, divisors: Quad) -> Quad {
 }
 
 // The codes of four finite inputs, under usual scales.
-@if(IS_MX)
+@if(IS_MX && IS_TOP_OF_SINGLE && !FAST_MATH && !FLUSHES_HALVES)
+fn quick_codes(inputs: Quad, scales: Quad) -> u32 { return codes_by_halves(inputs, scales); }
+
+@elif(IS_MX)
 fn quick_codes(inputs: Quad, scales: Quad) -> u32 {
     return rounded_codes(finite_sizes(inputs), scales, inputs, !ROUND_UP);
 }
