@@ -18,6 +18,9 @@ import package::matmul::range::{Scale, UNIT_SCALE, WIDE_ONE, Wide, decode_scale,
 // It has a tensor scale that can't wait for the epilogue.
 @instance const HAS_EARLY_TENSOR_SCALE = false;
 
+// A super-block's record is one unit of its plane: a word of factors, and three of entries.
+@instance const LOADS_WHOLE_RECORDS = false;
+
 const HAS_SUPER_BLOCKS = SCALE_TYPE.codec == INTEGER;
 const RECORD = SuperBlock(SCALE_TYPE, 1u + u32(SHIFT == OFFSET), BLOCK_COLS);
 
@@ -28,17 +31,22 @@ const ENTRY_BITS = RECORD.parts * SCALE_TYPE.bits;
 @if(HAS_SUPER_BLOCKS) const ENTRIES_STRADDLE = 16u * RECORD.parts % (32u / BLOCK_COLS * ENTRY_BITS) != 0u;
 
 // The words that hold a block's scale and shift. In a super-block they serve the rest of its 32 values too.
-@if(HAS_SUPER_BLOCKS) struct ScalingWords { factors: u32, low: u32, high: u32 }
+@if(LOADS_WHOLE_RECORDS) alias ScalingWords = vec4<u32>;
+@elif(HAS_SUPER_BLOCKS) alias ScalingWords = vec3<u32>;
 @else struct ScalingWords { scale: u32, shift: u32 }
 
 fn block_of(at: vec3<u32>) -> vec3<u32> { return at / vec3(1u, BLOCK_ROWS, BLOCK_COLS); }
 
-@if(HAS_SUPER_BLOCKS)
+@if(LOADS_WHOLE_RECORDS)
+fn fetch_scaling(at: vec3<u32>) -> ScalingWords { return scale::load(record_of(RECORD, at)); }
+
+// The word with the factors, and the two in which the entries start and end.
+@elif(HAS_SUPER_BLOCKS)
 fn fetch_scaling(at: vec3<u32>) -> ScalingWords {
     let record = scale::address(record_of(RECORD, at));
     let entries = record + entry_bit_of(RECORD, at) / 32u * 4u;
     var words = ScalingWords(scale::load_from(at.x, record), scale::load_from(at.x, entries), 0u);
-    @if(ENTRIES_STRADDLE) words.high = scale::load_from(at.x, entries + 4u);
+    @if(ENTRIES_STRADDLE) words.z = scale::load_from(at.x, entries + 4u);
     return words;
 }
 
@@ -54,10 +62,13 @@ fn fetch_scaling(at: vec3<u32>) -> ScalingWords {
 @if(HAS_SUPER_BLOCKS)
 fn decode_scaling(words: ScalingWords, at: vec3<u32>, further: u32) -> Scaling {
     let first = entry_bit_of(RECORD, at) % 32u;
+    let word = entry_bit_of(RECORD, at) / 32u;
+    @if(LOADS_WHOLE_RECORDS) let pair = select(select(words.ww, words.zw, word < 3u), words.yz, word < 2u);
+    @else let pair = words.yz;
     // One multiply-add brings in the high word, by a factor that all rows share.
-    let bits = (words.low >> first) + words.high * (2u << (31u - first));
+    let bits = (pair.x >> first) + pair.y * (2u << (31u - first));
     let entries = decode_entries(RECORD, bits >> (further / BLOCK_COLS * ENTRY_BITS));
-    let both = quad_f16(vec2(words.factors)).xy * vec2<f32>(entries);
+    let both = quad_f16(words.xx).xy * vec2<f32>(entries);
     return Scaling(Scale(both.x, false), 0.0, select(0.0, both.y, SHIFT == OFFSET));
 }
 

@@ -1,16 +1,19 @@
 // The matrix-vector matmul, for small M. A workgroup takes BLOCK_N rows of B, and its invocations share out K.
-// Each issues the loads of all those rows before it decodes any, so that the weights stream at the speed of memory.
+// Each issues the loads of a lap of WARP_N rows before it decodes any, so that the weights stream at the speed of
+// memory. All the laps share one load of A.
 
 import package::lib::launch::{Workgroup, params};
+import package::lib::opaque::in_registers;
 import package::matmul::emit::{emit_lifted, emit_untaken};
 import package::matmul::operand as a;
 import package::matmul::operand as b;
-import package::matmul::options::{BLOCK_K, BLOCK_M, BLOCK_N, IS_ROUTED, Sum, THREADS, WARP_K};
+import package::matmul::options::{BLOCK_K, BLOCK_M, BLOCK_N, IS_ROUTED, Sum, THREADS, WARP_K, WARP_N};
 import package::matmul::work::{Work, has_no_tile, locate_work};
 
 @param const USES_SUBGROUPS = true;
 
 const QUADS = BLOCK_M * BLOCK_N / 4u;
+const LAPS = BLOCK_N / WARP_N;
 
 // A subgroup has at least 4 invocations.
 const SHARES = THREADS / select(1u, 4u, USES_SUBGROUPS);
@@ -30,46 +33,77 @@ fn start_stream(thread: u32) {
     b::start_decoding(thread);
 }
 
+alias Weights = array<b::Run, WARP_N>;
+alias Inputs = array<a::Run, BLOCK_M>;
+alias Sums = array<vec4<Sum>, QUADS>;
+
+// Issues the loads of one run from each row of a lap.
+fn fetch_lap(work: Work, lap: u32, k: u32) -> Weights {
+    var weights: Weights;
+    @unroll for (var j = 0u; j < WARP_N; j++) {
+        weights[j] = b::fetch(vec3(b::line_of(work.origin.x, work.origin.z + lap * WARP_N + j), k), vec3(0u));
+    }
+    return weights;
+}
+
+// Adds to the first WARP_N columns of the sums.
+fn multiply_lap(earlier: Sums, inputs: Inputs, weights: Weights) -> Sums {
+    var sums = earlier;
+    @unroll for (var first = 0u; first < WARP_K / 4u; first += b::BLOCK_QUADS) {
+        // Decode and multiply one block of the weights, four values of K at a time.
+        var dots = array<array<Sum, WARP_N>, BLOCK_M>();
+        @if(b::HOISTS_OFFSET) var input_sums = array<f32, BLOCK_M>();
+        @unroll for (var q = first; q < first + b::BLOCK_QUADS; q++) {
+            @unroll var left: array<vec4<Sum>, BLOCK_M>;
+            @unroll for (var i = 0u; i < BLOCK_M; i++) {
+                left[i] = vec4<Sum>(a::quad(inputs[i], q));
+                @if(b::HOISTS_OFFSET) input_sums[i] = dot_add(left[i], vec4(b::CODE_GAIN), input_sums[i]);
+            }
+            @unroll for (var j = 0u; j < WARP_N; j++) {
+                let right = vec4<Sum>(b::quad(weights[j], q));
+                @unroll for (var i = 0u; i < BLOCK_M; i++) { dots[i][j] = dot_add(left[i], right, dots[i][j]); }
+            }
+        }
+
+        // Add the block's sums, with any scale and offset that the weights left for them.
+        @unroll for (var j = 0u; j < WARP_N; j++) {
+            @unroll for (var i = 0u; i < BLOCK_M; i++) {
+                @if(!b::FOLDS_SCALE) dots[i][j] *= b::scale_of_sums(weights[j], first);
+                @if(b::HOISTS_OFFSET) dots[i][j] += input_sums[i] * b::offset_of_sums(weights[j], first);
+                sums[(i * BLOCK_N + j) / 4u][j % 4u] += dots[i][j];
+            }
+        }
+    }
+    return sums;
+}
+
+// Registers can't be indexed, so after each lap the columns move left, and the first go last.
+fn rotated(sums: Sums) -> Sums {
+    var moved: Sums;
+    @unroll for (var n = 0u; n < BLOCK_M * BLOCK_N; n++) {
+        const FROM = n / BLOCK_N * BLOCK_N + (n + WARP_N) % BLOCK_N;
+        moved[n / 4u][n % 4u] = sums[FROM / 4u][FROM % 4u];
+    }
+    return moved;
+}
+
 // One lane's share of the tile's sums.
-fn stream_sums(work: Work, lane: u32) -> array<vec4<Sum>, QUADS> {
-    @unroll var weight_lines: array<vec2<u32>, BLOCK_N>;
+fn stream_sums(work: Work, lane: u32) -> Sums {
     @unroll var input_lines: array<vec2<u32>, BLOCK_M>;
-    @unroll for (var j = 0u; j < BLOCK_N; j++) { weight_lines[j] = b::line_of(work.origin.x, work.origin.z + j); }
     @unroll for (var i = 0u; i < BLOCK_M; i++) { input_lines[i] = a::line_of(work.origin.x, work.origin.y + i); }
-    var sums = array<vec4<Sum>, QUADS>();
+    var sums = Sums();
 
     let first_k = work.k_start + lane * WARP_K;
     for (var k = first_k + select(0u, BLOCK_K, first_k + WARP_K <= params.start.k); k < work.k_end; k += BLOCK_K) {
-        // Issue the loads of one run from each row.
-        @unroll var weights: array<b::Run, BLOCK_N>;
-        @unroll var inputs: array<a::Run, BLOCK_M>;
-        @unroll for (var j = 0u; j < BLOCK_N; j++) { weights[j] = b::fetch(vec3(weight_lines[j], k), vec3(0u)); }
+        var weights = fetch_lap(work, 0u, k);
+        var inputs: Inputs;
         @unroll for (var i = 0u; i < BLOCK_M; i++) { inputs[i] = a::fetch(vec3(input_lines[i], k), vec3(0u)); }
 
-        @unroll for (var first = 0u; first < WARP_K / 4u; first += b::BLOCK_QUADS) {
-            // Decode and multiply one block of the weights, four values of K at a time.
-            var dots = array<array<Sum, BLOCK_N>, BLOCK_M>();
-            @if(b::HOISTS_OFFSET) var input_sums = array<f32, BLOCK_M>();
-            @unroll for (var q = first; q < first + b::BLOCK_QUADS; q++) {
-                @unroll var left: array<vec4<Sum>, BLOCK_M>;
-                @unroll for (var i = 0u; i < BLOCK_M; i++) {
-                    left[i] = vec4<Sum>(a::quad(inputs[i], q));
-                    @if(b::HOISTS_OFFSET) input_sums[i] = dot_add(left[i], vec4(b::CODE_GAIN), input_sums[i]);
-                }
-                @unroll for (var j = 0u; j < BLOCK_N; j++) {
-                    let right = vec4<Sum>(b::quad(weights[j], q));
-                    @unroll for (var i = 0u; i < BLOCK_M; i++) { dots[i][j] = dot_add(left[i], right, dots[i][j]); }
-                }
-            }
-
-            // Add the block's sums, with any scale and offset that the weights left for them.
-            @unroll for (var j = 0u; j < BLOCK_N; j++) {
-                @unroll for (var i = 0u; i < BLOCK_M; i++) {
-                    @if(!b::FOLDS_SCALE) dots[i][j] *= b::scale_of_sums(weights[j], first);
-                    @if(b::HOISTS_OFFSET) dots[i][j] += input_sums[i] * b::offset_of_sums(weights[j], first);
-                    sums[(i * BLOCK_N + j) / 4u][j % 4u] += dots[i][j];
-                }
-            }
+        // A count that the compiler can't see keeps it from unrolling the laps, and holding all their loads at once.
+        @if(LAPS == 1u) sums = multiply_lap(sums, inputs, weights);
+        @else for (var lap = 1u; lap <= in_registers(vec4(LAPS)).x; lap++) {
+            sums = rotated(multiply_lap(sums, inputs, weights));
+            if lap < LAPS { weights = fetch_lap(work, lap, k); }
         }
     }
     return sums;

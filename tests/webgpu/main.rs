@@ -4,6 +4,7 @@ mod engine;
 mod experts;
 mod matrices;
 mod repeats;
+mod stream;
 #[cfg(feature = "cli")]
 mod tune;
 

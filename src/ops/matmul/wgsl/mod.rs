@@ -108,6 +108,7 @@ impl WgslKernel for MatmulKernel {
         (finish.has_twins, finish.top) = (planes.has_twins(), planes.rows_per_result());
 
         let (product, class) = (Product::new(script.adapter(), signature, plan, finish), script.adapter().class);
+        let product = Product { loads_whole_records: planes.has_whole_records(), ..product };
         let (job, by_token) = (planes.job(), product.by_token(script.adapter()));
         let scalars = Scalars::new(call, &job);
         let piece_k = class.longest_k().min(if outgrows_i32 { INTEGER_PIECE_K } else { u64::MAX });

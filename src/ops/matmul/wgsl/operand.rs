@@ -5,24 +5,31 @@ use crate::format::{Element, Slot};
 use crate::plan::Operand;
 
 /// How a pass reads an operand.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Reading {
     /// The neighbouring values that an invocation loads at once.
     pub run: u32,
     pub has_early_tensor_scale: bool,
+    /// It has registers to spare for what lies beside a run in its vectors.
+    pub may_overreach: bool,
+    /// A super-block's record takes one load.
+    pub loads_whole_records: bool,
 }
 
 impl Reading {
     /// Adds the operand's planes and constants, for the files that are imported as `name`.
     pub fn add_to(self, module: &mut Module, name: &str, operand: Operand) {
         let Operand { format, transposed, alignment, .. } = operand;
-        // A unit divides the run, so that every run starts on one.
+        // As a rule a unit divides the run, so that every run starts on one.
         let run_bits = if format.element.is_base3() { 32 } else { self.run * format.element.bits() };
-        let unit_words = ((1 << run_bits.trailing_zeros()) / 32).min(alignment / 4).max(1);
+        let spans_vectors = self.may_overreach && run_bits == 5 * 32 && alignment == 16;
+        let unit_words =
+            if spans_vectors { 4 } else { ((1 << run_bits.trailing_zeros()) / 32).min(alignment / 4).max(1) };
         module.plane(name, format.element, Access::Read(unit_words));
         for layout in format.layouts().skip(1) {
             if layout.slot != Slot::TensorScale || self.has_early_tensor_scale {
-                module.plane(&format!("{name}_{}", layout.slot.name()), layout.element, Access::Read(1));
+                let words = if layout.slot == Slot::Scale && self.loads_whole_records { 4 } else { 1 };
+                module.plane(&format!("{name}_{}", layout.slot.name()), layout.element, Access::Read(words));
             }
         }
         let [block_rows, block_cols] = format.block_extent();
@@ -35,6 +42,7 @@ impl Reading {
             .instance_constant(name, "SHIFT", format.shift())
             .instance_constant(name, "BLOCK_ROWS", block_rows)
             .instance_constant(name, "BLOCK_COLS", block_cols)
+            .instance_constant(name, "LOADS_WHOLE_RECORDS", self.loads_whole_records)
             .instance_constant(name, "HAS_EARLY_TENSOR_SCALE", self.has_early_tensor_scale);
     }
 }

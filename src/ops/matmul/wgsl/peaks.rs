@@ -50,7 +50,7 @@ impl Shader for Peaks {
         let lanes = if transposed { 16 } else { 128 };
         let loads_vectors = format.scaling.is_none() && format.element.bits() == 16 && !transposed && alignment == 16;
         let mut module = Module::new("matmul/peaks", Grid::workgroup_for_each([1, THREADS / lanes]));
-        let reading = Reading { run: if loads_vectors { 8 } else { 1 }, has_early_tensor_scale: false };
+        let reading = Reading { run: if loads_vectors { 8 } else { 1 }, ..Reading::default() };
         reading.add_to(&mut module, "source", self.0);
         module.constant("THREADS", THREADS).constant("LANES", lanes).constant("GUARDS_RANGE", true);
         module.plane("peak", Element::I32, Access::Write(1));

@@ -5,7 +5,7 @@
 
 use super::peaks::{find_peaks, peaks_shape};
 use crate::Result;
-use crate::backend::wgsl::{Axis, Bindings, Piece, Script};
+use crate::backend::wgsl::{Axis, Bindings, Piece, Script, VECTOR_BYTES};
 use crate::backend::{PlaneView, View};
 use crate::format::{Shape, Slot};
 use crate::ops::matmul::MatmulCall;
@@ -81,6 +81,14 @@ impl<'a> Planes<'a> {
 
     pub fn has_twins(&self) -> bool {
         self.twin.is_some()
+    }
+
+    /// Whether each super-block of the weights has factors and entries that fill one aligned vector.
+    pub fn has_whole_records(&self) -> bool {
+        let record = self.signature.b.format.super_block().filter(|record| record.has_offsets);
+        let mut scales = self.twin.iter().chain([&self.b]).filter_map(|side| side.view.slot(Slot::Scale));
+        record.is_some_and(|record| record.bytes() as u64 == VECTOR_BYTES)
+            && scales.all(|plane| u64::from(plane.alignment()) >= VECTOR_BYTES)
     }
 
     /// The job's rows in each row of the output.

@@ -26,6 +26,8 @@ pub(super) struct Product {
     pub ragged_k: bool,
     /// It leaves the sums that f16 may have spoiled to a [`SecondLook`].
     pub leaves_doubts: bool,
+    /// Each of B's super-blocks has a record that is one aligned vector.
+    pub loads_whole_records: bool,
 }
 
 /// The pass that does those sums again, exactly.
@@ -42,7 +44,16 @@ impl Product {
         // Every order has the same planes, and so the same shader.
         signature.b.order = Order::Stored;
         let threads = threads(adapter, &plan);
-        let whole = Self { signature, plan, finish, threads, is_partial: false, ragged_k: false, leaves_doubts: false };
+        let whole = Self {
+            signature,
+            plan,
+            finish,
+            threads,
+            is_partial: false,
+            ragged_k: false,
+            leaves_doubts: false,
+            loads_whole_records: false,
+        };
         Self { is_partial: plan.split_k > 1 || whole.bindings() > adapter.bindings || finish.combines(), ..whole }
     }
 
@@ -94,7 +105,9 @@ impl Product {
         for (side, (name, operand, tile_rows)) in sides.into_iter().enumerate() {
             let (is_right, run) = (side == 1, run_length(&plan, threads, operand, tile_rows));
             let has_early_tensor_scale = operand.format.has_tensor_scale() && guards_range(&signature);
-            Reading { run, has_early_tensor_scale }.add_to(module, name, operand);
+            let loads_whole_records = is_right && self.loads_whole_records;
+            Reading { run, has_early_tensor_scale, may_overreach: is_right && plan.streams(), loads_whole_records }
+                .add_to(module, name, operand);
             if is_boosted(&plan, operand) {
                 module.plane(&format!("{name}_peak"), Element::I32, Access::Read(1));
             }

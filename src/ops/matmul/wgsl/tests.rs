@@ -47,6 +47,8 @@ fn translate_matmuls(adapter: Adapter, capabilities: Capabilities) {
         finish.has_twins = signature.parts() == 2 && i % 4 < 2;
         let product = Product { ragged_k: i % 4 < 2, ..Product::new(&adapter, signature, plan, finish) };
         let product = Product { leaves_doubts: product.prefers_second_look(&adapter), ..product };
+        let has_records = b.super_block().is_some_and(|record| record.has_offsets && record.words() == 4);
+        let product = Product { loads_whole_records: has_records && i % 3 == 0, ..product };
         if let Some(by_token) = product.by_token(&adapter) {
             translate(by_token, capabilities);
         }

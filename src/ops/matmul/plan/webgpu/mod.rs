@@ -39,8 +39,8 @@ fn pipelines(pins: &MatmulPins) -> [Pipeline; PIPELINES.len()] {
 
 pub(super) fn candidates(adapter: &Adapter, problem: &Problem, pins: &MatmulPins) -> Vec<Candidate<WgslPlan>> {
     let signature = &problem.signature;
-    let plans =
-        [tiled::plans, matrix::plans, stream::plans].into_iter().flat_map(|plans| plans(adapter, signature, pins));
+    let staged = [tiled::plans, matrix::plans].into_iter().flat_map(|plans| plans(adapter, signature, pins));
+    let plans = staged.chain(stream::plans(adapter, problem, pins));
 
     let (mut candidates, mut seen) = (Vec::new(), HashSet::new());
     for plan in plans {
@@ -141,7 +141,8 @@ fn staging_registers(adapter: &Adapter, signature: &Signature, plan: &WgslPlan) 
         let scaling_words = if format.super_block().is_some() { 3 } else { format.planes().count() as u32 - 1 };
         (rows * plan.block.k / run).div_ceil(threads) * ((run * format.element.bits()).div_ceil(32) + scaling_words)
     };
-    plan.steps_held() * (of(signature.a, plan.block.m) + of(signature.b, plan.block.n))
+    let rows_of_b = if plan.streams() { plan.warp.n } else { plan.block.n };
+    plan.steps_held() * (of(signature.a, plan.block.m) + of(signature.b, rows_of_b))
 }
 
 fn check(adapter: &Adapter, signature: &Signature, plan: &WgslPlan) -> Refusal {

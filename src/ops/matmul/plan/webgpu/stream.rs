@@ -2,8 +2,8 @@
 
 use super::{MainLoop, Refusal, WgslPlan, book_bytes, has_its_scaling, tile, widest_run};
 use crate::format::Shift;
-use crate::hardware::{Adapter, Instruction};
-use crate::ops::matmul::plan::{MatmulPins, Scales, Signature};
+use crate::hardware::{Adapter, Class, Instruction};
+use crate::ops::matmul::plan::{MatmulPins, Problem, Scales, Signature};
 use crate::plan::require;
 
 /// The rows of A and of B that a workgroup takes.
@@ -11,13 +11,30 @@ const ROWS: [(u32, u32); 4] = [(1, 4), (2, 4), (4, 4), (8, 4)];
 /// Experts are narrow and many, so there more rows of B must share the cost of starting and finishing a workgroup.
 const ROUTED_ROWS: [(u32, u32); 5] = [(1, 4), (1, 8), (2, 8), (4, 8), (8, 4)];
 /// So must they share runs of A that are slow to load.
-const ROWS_FOR_LONG_RUNS: [(u32, u32); 7] = [(1, 4), (1, 8), (2, 4), (2, 8), (4, 4), (4, 8), (8, 4)];
+const ROWS_FOR_LONG_RUNS: [(u32, u32); 8] = [(1, 4), (1, 8), (1, 16), (2, 4), (2, 8), (4, 4), (4, 8), (8, 4)];
+/// An invocation holds the runs of this many rows of B at once. A wider tile takes them in laps of four.
+const MOST_HELD_ROWS: u32 = 8;
 const THREADS: [u32; 4] = [32, 64, 128, 256];
 const LONGEST_STEP: u32 = 4096;
 
-pub(super) fn plans(adapter: &Adapter, signature: &Signature, pins: &MatmulPins) -> Vec<WgslPlan> {
-    let format = signature.b.format;
-    let run = pins.warp.map_or(widest_run(signature.b), |warp| warp.k);
+/// Whether a GPU spends longer fetching the shader than running it. Super-blocks make for long ones, and after a
+/// layer's weights have passed, no cache holds them. The smallest tile with half a run then wins.
+fn is_brief(adapter: &Adapter, problem: &Problem) -> bool {
+    const WEIGHTS_PER_CORE: f64 = 200_000.0;
+    let weights = problem.matrices() * problem.n as f64 * problem.k as f64;
+    adapter.class == Class::Discrete
+        && problem.rows_per_matrix() == 1
+        && problem.signature.b.format.super_block().is_some()
+        && weights <= WEIGHTS_PER_CORE * f64::from(adapter.cores.count)
+}
+
+pub(super) fn plans(
+    adapter: &Adapter,
+    problem @ Problem { signature, .. }: &Problem,
+    pins: &MatmulPins,
+) -> Vec<WgslPlan> {
+    let (format, is_brief) = (signature.b.format, is_brief(adapter, problem));
+    let run = pins.warp.map_or(widest_run(signature.b).min(if is_brief { 16 } else { 32 }), |warp| warp.k);
     let scales = match format.scaling {
         // A wide code may be as far from its value as its scale is from 1.
         Some(_) if format.element.is_wide_float() => Scales::Operand,
@@ -33,7 +50,8 @@ pub(super) fn plans(adapter: &Adapter, signature: &Signature, pins: &MatmulPins)
     }
 
     let rows = match signature.routed {
-        Some(_) => &ROUTED_ROWS[..],
+        _ if is_brief => &ROWS[..1],
+        Some(_) => &ROUTED_ROWS,
         None if has_long_runs(signature, run) => &ROWS_FOR_LONG_RUNS,
         None => &ROWS,
     };
@@ -42,8 +60,8 @@ pub(super) fn plans(adapter: &Adapter, signature: &Signature, pins: &MatmulPins)
         for k in
             pins.block.map_or(THREADS.map(|threads| (threads * run).min(LONGEST_STEP)).to_vec(), |block| vec![block.k])
         {
-            let plan =
-                |&instruction| WgslPlan::new(MainLoop::Stream, instruction, scales, tile(m, n, k), tile(m, n, run));
+            let warp = tile(m, pins.warp.map_or(if n > MOST_HELD_ROWS { 4 } else { n }, |warp| warp.n), run);
+            let plan = |&instruction| WgslPlan::new(MainLoop::Stream, instruction, scales, tile(m, n, k), warp);
             plans.extend(instructions.iter().map(plan));
         }
     }
@@ -69,7 +87,8 @@ pub(super) fn check(signature: &Signature, plan: &WgslPlan) -> Refusal {
     let warp = plan.warp;
     let is_k_major = !signature.a.transposed && !signature.b.transposed;
     require(is_k_major, || "the stream kernel reads along K, so neither operand can be transposed".into())?;
-    require(warp.n >= 4 && warp.m * warp.n <= 64, || {
+    require(warp.m == plan.block.m, || "an invocation takes all of the block's rows of A".into())?;
+    require(plan.block.n >= 4 && warp.m * plan.block.n <= 64, || {
         "an invocation holds 4 to 64 sums, four columns at a time".into()
     })?;
     require((8..=32).contains(&warp.k), || "an invocation loads 8 to 32 values of a row at once".into())?;
