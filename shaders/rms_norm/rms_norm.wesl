@@ -15,6 +15,7 @@ import package::lib::store as out;
 import package::rms_norm::residual as residual;
 
 @param const THREADS = 256u;
+@param const USES_SUBGROUPS = true;
 @param const WIDTH = 4096u;
 @param const ROUNDING: Element = F16;
 @param const HAS_RESIDUAL = true;
@@ -24,6 +25,7 @@ const SWEEP = 4u * THREADS;
 const SCALES_ROWS = BLOCK_COLS > SWEEP;
 const TURNS = min(WIDTH / SWEEP, 4u);
 const LAP = TURNS * SWEEP;
+const HAS_ONE_LAP = LAP == WIDTH;
 
 // Squares are summed twice, once of values times this, so that one of the two sums is within f32's range.
 const SHRINK = 0x1p-80f;
@@ -77,8 +79,21 @@ fn squares_of(lap: Lap) -> vec2<f32> {
     return vec2(dot(squares, vec4(1.0)), dot(shrunk_squares, vec4(1.0)));
 }
 
-// From each invocation's squares, the two numbers that each value is multiplied by in turn.
-fn factors_of(thread: u32, squares: vec2<f32>) -> vec2<f32> {
+// The sum of all invocations' squares.
+@if(USES_SUBGROUPS)
+fn total_of(squares: vec2<f32>, subgroup: u32, subgroups: u32, lane: u32, lanes: u32) -> vec2<f32> {
+    let share = subgroupAdd(squares);
+    if lane == 0u { sums[subgroup] = share; }
+    workgroupBarrier();
+    var total = vec2(0.0);
+    for (var first = 0u; first < subgroups; first += lanes) {
+        total += select(vec2(0.0), sums[min(first + lane, subgroups - 1u)], first + lane < subgroups);
+    }
+    return subgroupAdd(total);
+}
+
+@else
+fn total_of(squares: vec2<f32>, thread: u32) -> vec2<f32> {
     sums[thread] = squares;
     workgroupBarrier();
     if thread < TEAMS {
@@ -89,6 +104,11 @@ fn factors_of(thread: u32, squares: vec2<f32>) -> vec2<f32> {
     workgroupBarrier();
     var total = vec2(0.0);
     for (var team = 0u; team < TEAMS; team++) { total += team_sums[team]; }
+    return total;
+}
+
+// The two numbers that each value is multiplied by in turn.
+fn factors_of(total: vec2<f32>) -> vec2<f32> {
     let is_huge = total.y > 0x1p-40f;
     let shrink = select(1.0, SHRINK, is_huge);
     let mean = select(total.x, total.y, is_huge) / f32(params.end.col);
@@ -156,7 +176,14 @@ fn store_quantized(row: vec2<u32>, thread: u32, factors: vec2<f32>) {
 }
 
 @compute @workgroup_size(THREADS)
-fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32) {
+fn main(
+    group: Workgroup,
+    @builtin(local_invocation_index) thread: u32,
+    @if(USES_SUBGROUPS) @builtin(subgroup_id) subgroup: u32,
+    @if(USES_SUBGROUPS) @builtin(num_subgroups) subgroups: u32,
+    @if(USES_SUBGROUPS) @builtin(subgroup_invocation_id) lane: u32,
+    @if(USES_SUBGROUPS) @builtin(subgroup_size) lanes: u32,
+) {
     let row = locate_tile(workgroup_index(group), vec2(1u, WIDTH), 1u).xy;
     if row.x >= params.end.batch { return; }
     let start = vec3(row, 4u * thread);
@@ -166,15 +193,16 @@ fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32) {
     // The laps go backwards, so that the first stays in registers.
     var lap: Lap;
     var squares = vec2(0.0);
-    for (var laps = (params.end.col + LAP - 1u) / LAP; laps > 0u; laps--) {
+    for (var laps = select((params.end.col + LAP - 1u) / LAP, 1u, HAS_ONE_LAP); laps > 0u; laps--) {
         lap = add_lap(place_of(start, (laps - 1u) * TURNS));
         squares += squares_of(lap);
     }
-    let factors = factors_of(thread, squares);
+    @if(USES_SUBGROUPS) let factors = factors_of(total_of(squares, subgroup, subgroups, lane, lanes));
+    @else let factors = factors_of(total_of(squares, thread));
 
     @if(IS_SCALED) store_quantized(row, thread, factors);
     @else for (var first = start; first.z < params.end.col; first.z += LAP) {
-        if first.z >= LAP {
+        @if(!HAS_ONE_LAP) if first.z >= LAP {
             @unroll for (var turn = 0u; turn < TURNS; turn++) {
                 lap.quads[turn] = added_quad(place_of(first, turn));
                 gains.quads[turn] = gains_at(place_of(first, turn).z);

@@ -17,8 +17,11 @@ import package::lib::soft_float::magnitude;
 // As in rms_norm.wesl: squares of values times this are within f32's range where the plain ones are not.
 const SHRINK = 0x1p-80f;
 
+const TEAMS = 8u;
+
 var<workgroup> head: array<f32, HEAD_DIM>;
 var<workgroup> sums: array<vec2<f32>, THREADS>;
+var<workgroup> team_sums: array<vec2<f32>, TEAMS>;
 var<workgroup> peaks: array<u32, THREADS>;
 
 // The two numbers that normalize a value, in turn.
@@ -30,8 +33,14 @@ fn norm_factors(thread: u32) -> vec2<f32> {
     }
     sums[thread] = own;
     workgroupBarrier();
+    if thread < TEAMS {
+        var total = vec2(0.0);
+        for (var member = 0u; member < THREADS; member += TEAMS) { total += sums[member + thread]; }
+        team_sums[thread] = total;
+    }
+    workgroupBarrier();
     var total = vec2(0.0);
-    for (var other = 0u; other < THREADS; other++) { total += sums[other]; }
+    for (var team = 0u; team < TEAMS; team++) { total += team_sums[team]; }
     let is_huge = total.y > 0x1p-40f;
     let shrink = select(1.0, SHRINK, is_huge);
     return vec2(shrink, inverseSqrt(select(total.x, total.y, is_huge) / f32(HEAD_DIM) + epsilon * shrink * shrink));

@@ -49,7 +49,7 @@ impl DeviceOptions {
         self
     }
 
-    /// Adds wgpu's bounds checks to WebGPU matmuls, which otherwise rely on their own. Tier 1 always has them.
+    /// Adds wgpu's bounds checks to the WebGPU shaders that otherwise rely on their own. Tier 1 always has them.
     pub fn webgpu_bounds_checks(mut self, checked: bool) -> Self {
         self.bounds_checks = checked;
         self

@@ -93,7 +93,7 @@ struct Global {
     /// Cap WebGPU at a tier: 1 as in any browser, 2 with subgroups and packed dot products, 3 with matrices
     #[arg(long, global = true, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=3))]
     tier: u32,
-    /// Turn on wgpu's bounds checks in WebGPU matmuls
+    /// Turn on wgpu's bounds checks in WebGPU shaders
     #[arg(long, global = true)]
     bounds_checks: bool,
     /// Work with this many threads on the CPU [default: as many as the process may use]

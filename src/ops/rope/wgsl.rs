@@ -81,6 +81,9 @@ impl Shader for RopeShader {
         for (name, element, access) in planes {
             element.map(|element| module.plane(name, element, access));
         }
+        // SAFETY: planes clamp their indices, loops and indices into workgroup memory stay within the head, and every
+        // divisor is a constant, a count of tiles or the rows of a run.
+        unsafe { module.trust() };
         module
     }
 }

@@ -100,6 +100,9 @@ impl Shader for Pass {
         module.plane("indices", Element::I32, if choice.is_some() { Access::Write(1) } else { Access::Read(1) });
         choice.inspect(|choice| choice.add_to(&mut module));
         sort.inspect(|sort| sort.add_to(&mut module));
+        // SAFETY: planes clamp their indices, a bucket is at most EXPERTS whatever the ids are, and loops end within the
+        // routes. Beside constants, it divides only by its workgroups and, for a route, by the choices of a token.
+        unsafe { module.trust() };
         module
     }
 }

@@ -71,6 +71,9 @@ impl Shader for AttentionShader {
             module.quad_output(kernel.output, true).plane("fault_record", Element::I32, Access::Atomic);
             kernel.sinks.map(|sinks| module.plane("sinks", sinks, Access::Read(1)));
         }
+        // SAFETY: planes clamp their indices, those into workgroup memory follow from the constants, loops end within
+        // the capacity, and every divisor is a constant or a count of tiles.
+        unsafe { module.trust() };
         module
     }
 }
@@ -81,6 +84,7 @@ impl AttentionShader {
         let AttentionKernel { queries, cache, is_aligned, .. } = self.kernel;
         let Tiling { method, threads, rows, keys, .. } = self.tiling;
         let root = match method {
+            Method::Single => "attention/single",
             Method::Split => "attention/split",
             Method::Tiled => "attention/tiled",
             Method::Matrix { .. } => "attention/matrix",
@@ -99,9 +103,6 @@ impl AttentionShader {
         if let Method::Matrix { side, k1 } = method {
             module.constant("SIDE", side).constant("K1", k1).constant("IS_EXACT", cache.element == Element::F16);
         }
-        // SAFETY: planes clamp their indices, those into workgroup memory follow from the constants, loops end within
-        // the capacity, and every divisor is a constant or a count of tiles.
-        unsafe { module.trust() };
         module
     }
 
@@ -111,7 +112,11 @@ impl AttentionShader {
 
     /// The most keys that a tile walks. Those of several tokens may have any positions.
     fn reach(&self, call: &AttentionCall) -> u64 {
-        if self.tiling.method == Method::Split { call.window.into() } else { call.keys.shape.rows as u64 }
+        if matches!(self.tiling.method, Method::Single | Method::Split) {
+            call.window.into()
+        } else {
+            call.keys.shape.rows as u64
+        }
     }
 
     fn dispatch(&self, call: &AttentionCall, partial: Option<&PlaneView>, script: &mut dyn Script) -> Result<()> {
@@ -147,13 +152,13 @@ impl AttentionShader {
 
 impl WgslKernel for AttentionKernel {
     fn main_module(&self, adapter: &Adapter) -> Result<Module> {
-        let tiling = Tiling::choose(self, adapter, 1);
+        let tiling = Tiling::choose(self, adapter, 1, u32::MAX);
         Ok(AttentionShader { kernel: *self, tiling, pass: Pass::Whole }.module())
     }
 
     fn record(&self, call: &AttentionCall, script: &mut dyn Script) -> Result<()> {
         let (adapter, heads) = (script.adapter().clone(), call.keys.shape.batch);
-        let tiling = Tiling::choose(self, &adapter, call.queries.shape.rows);
+        let tiling = Tiling::choose(self, &adapter, call.queries.shape.rows, call.window);
         let whole = AttentionShader { kernel: *self, tiling, pass: Pass::Whole };
         let rows = whole.rows(call);
         let splits = tiling.splits(&adapter, (heads * rows.div_ceil(tiling.rows as usize)) as u64, whole.reach(call));

@@ -12,8 +12,10 @@ fn translate_passes(adapter: &Adapter, capabilities: Capabilities) {
         let [queries, output] = [0, 1].map(|turn| [F32, F16, Bf16][(i + turn) % 3]);
         let (sinks, is_aligned) = ((i >= 2).then_some(output), i % 2 == 0);
         let kernel = AttentionKernel { queries, cache, output, sinks, head_dim, group, is_aligned, tiling: None };
-        let [for_token, for_prompt] = [1, 512].map(|tokens| Tiling::choose(&kernel, adapter, tokens));
+        let [for_few_keys, for_token, for_prompt] =
+            [(1, 8), (1, 4096), (512, 4096)].map(|(tokens, window)| Tiling::choose(&kernel, adapter, tokens, window));
         let passes = [
+            (for_few_keys, Pass::Whole),
             (for_token, Pass::Partial),
             (for_token, Pass::Merge),
             (for_prompt, Pass::Whole),

@@ -12,6 +12,7 @@ const MOST_SPLITS: u64 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Method {
+    Single,
     Split,
     Tiled,
     /// With the side of a fragment, and the values in one element of the arrays that fragments load from.
@@ -32,13 +33,30 @@ pub(super) struct Tiling {
 }
 
 impl Tiling {
-    pub fn choose(kernel: &AttentionKernel, adapter: &Adapter, tokens: usize) -> Self {
+    /// No token sees more than `window` keys.
+    pub fn choose(kernel: &AttentionKernel, adapter: &Adapter, tokens: usize, window: u32) -> Self {
         // A repair finishes its own results, so it binds every plane.
         let matrices = adapter.matrices.filter(|_| kernel.planes() <= adapter.bindings);
         let for_prompts = matrices.and_then(|matrices| Self::matrix(kernel, adapter, matrices));
         let for_prompts = for_prompts.unwrap_or_else(|| Self::tiled(kernel, adapter));
         let fills_a_tile = tokens > 1 && 2 * tokens as u64 * u64::from(kernel.group) >= for_prompts.rows.into();
-        if fills_a_tile { for_prompts } else { Self::split(kernel, adapter) }
+        let single = Self::single(kernel, adapter);
+        // It walks so many steps in the time that sharing out the keys and merging them takes.
+        let most_steps = if adapter.class == Class::Discrete { 8 } else { 2 };
+        match () {
+            _ if fills_a_tile => for_prompts,
+            _ if window <= most_steps * single.keys => single,
+            _ => Self::split(kernel, adapter),
+        }
+    }
+
+    fn single(&AttentionKernel { head_dim, group, .. }: &AttentionKernel, adapter: &Adapter) -> Self {
+        const TURNS: u32 = 4;
+        const MOST_TEAMS: u32 = 32;
+        let has_room = adapter.class == Class::Discrete && adapter.workgroup_bytes >= 32 << 10;
+        let (lanes, most_threads) = (head_dim / 8, adapter.workgroup_threads.min(if has_room { 512 } else { 256 }));
+        let teams = (most_threads / lanes).min(MOST_TEAMS);
+        Self { method: Method::Single, threads: teams * lanes, rows_per_token: group, rows: 1, keys: TURNS * teams }
     }
 
     fn split(&AttentionKernel { head_dim, group, .. }: &AttentionKernel, adapter: &Adapter) -> Self {
@@ -93,7 +111,11 @@ impl Tiling {
 
     /// Enough to keep the cores busy, if each of `tiles` may walk `reach` keys.
     pub fn splits(&self, adapter: &Adapter, tiles: u64, reach: u64) -> u32 {
-        let wanted = if reach > LONGEST_UNSPLIT { 2 * u64::from(adapter.cores.count) / tiles } else { 1 };
+        let wanted = if reach > LONGEST_UNSPLIT && self.method != Method::Single {
+            2 * u64::from(adapter.cores.count) / tiles
+        } else {
+            1
+        };
         let useful = wanted.clamp(1, MOST_SPLITS).min(reach.div_ceil(self.keys.max(64).into()));
         useful.max(reach.div_ceil(adapter.class.longest_k())) as u32
     }
