@@ -40,6 +40,8 @@ impl Precision {
 pub(super) struct Activations {
     pub ids: Tensor,
     pub positions: Tensor,
+    /// None of the tokens sees more keys. Attention shares out its work by that.
+    pub reach: usize,
     pub residual: Tensor,
     /// What attention or an MLP has made, which the next norm adds to the residual.
     pub update: Tensor,
@@ -62,6 +64,7 @@ impl Activations {
         Ok(Self {
             ids: device.zeros(Format::I32, [1, tokens])?,
             positions: device.zeros(Format::I32, [1, tokens])?,
+            reach: if tokens == 1 { Self::reach_at(0) } else { usize::MAX },
             residual: zeros(Format::F32, config.width)?,
             update: zeros(Format::F32, config.width)?,
             has_update: false,
@@ -74,6 +77,11 @@ impl Activations {
         })
     }
 
+    /// The reach of a step. It seldom changes, since each needs a recording of its own.
+    pub fn reach_at(position: usize) -> usize {
+        (position + 1).next_power_of_two().max(256)
+    }
+
     pub fn tokens(&self) -> usize {
         self.ids.shape().cols()
     }
@@ -84,6 +92,7 @@ impl Activations {
         Ok(Self {
             ids: self.ids.slice_cols(tokens.clone())?,
             positions: self.positions.slice_cols(tokens.clone())?,
+            reach: self.reach,
             residual: rows(&self.residual)?,
             update: rows(&self.update)?,
             has_update: self.has_update,

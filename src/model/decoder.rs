@@ -47,7 +47,8 @@ pub struct Model {
     step: Activations,
     chunk: Activations,
     logits: Tensor,
-    recording: Option<(Sampling, Recording)>,
+    /// Of a step with this sampling and reach.
+    recording: Option<(Sampling, usize, Recording)>,
     /// The tokens of the steps that are in flight.
     drawn: Tensor,
     cached: Vec<u32>,
@@ -109,14 +110,12 @@ impl Model {
     pub fn start(&mut self, prompt: &[u32], sampling: Sampling) -> Result<()> {
         self.check(prompt)?;
         let (device, last) = (self.device.clone(), prompt.len() - 1);
-        if self.recording.as_ref().is_none_or(|(recorded, _)| *recorded != sampling) {
-            self.recording = Some((sampling, device.record(|| self.run_step(sampling))?));
-        }
+        self.record_step(sampling, last)?;
         self.rewind(&prompt[..last]);
         device.write(&mut self.step.positions, &[last as i32])?;
         if self.cached.len() == last {
             device.write(&mut self.step.ids, &[prompt[last] as i32])?;
-            self.replay()?;
+            self.replay(last)?;
             self.cached.push(prompt[last]);
         } else {
             while self.cached.len() < prompt.len() {
@@ -147,7 +146,7 @@ impl Model {
         self.next = Next::Undrawn;
         for index in 0..count {
             if index > 0 || fed.is_some() {
-                self.replay()?;
+                self.replay(self.cached.len() + index - usize::from(fed.is_none()))?;
             }
             self.device.copy_into(&self.step.ids, &mut self.drawn.slice_rows(index..index + 1)?)?;
         }
@@ -209,8 +208,17 @@ impl Model {
         Ok(Some(x).filter(|x| x.tokens() > 0))
     }
 
-    fn run_step(&mut self, sampling: Sampling) -> Result<()> {
-        let mut x = self.step.clone();
+    /// Records a step, unless the last recording serves.
+    fn record_step(&mut self, sampling: Sampling, position: usize) -> Result<()> {
+        let (device, reach) = (self.device.clone(), Activations::reach_at(position));
+        if self.recording.as_ref().is_none_or(|recorded| (recorded.0, recorded.1) != (sampling, reach)) {
+            self.recording = Some((sampling, reach, device.record(|| self.run_step(sampling, reach))?));
+        }
+        Ok(())
+    }
+
+    fn run_step(&mut self, sampling: Sampling, reach: usize) -> Result<()> {
+        let mut x = Activations { reach, ..self.step.clone() };
         self.ends.embed(&self.device, &mut x)?;
         for layer in &mut self.layers {
             layer.run(&Layer::REMEMBER, &self.device, &mut x)?;
@@ -226,8 +234,12 @@ impl Model {
         sample.advance(&mut self.step.positions).run_into(&mut self.step.ids)
     }
 
-    fn replay(&self) -> Result<()> {
-        self.recording.iter().try_for_each(|(_, recording)| recording.replay())
+    /// Runs the step whose token is at `position`.
+    fn replay(&mut self, position: usize) -> Result<()> {
+        if let Some((sampling, ..)) = self.recording {
+            self.record_step(sampling, position)?;
+        }
+        self.recording.iter().try_for_each(|(.., recording)| recording.replay())
     }
 }
 

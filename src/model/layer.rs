@@ -85,8 +85,8 @@ impl Layer {
 
     fn attend(&mut self, device: &Device, x: &mut Activations) -> Result<()> {
         let [queries, ..] = self.split(&x.qkv)?;
-        let attention = device.attention(&queries, &self.cache, &x.positions);
-        let attention = self.window.map_or(attention, |keys| attention.window(keys));
+        let window = self.window.map_or(x.reach, |keys| keys.min(x.reach));
+        let attention = device.attention(&queries, &self.cache, &x.positions).window(window);
         self.sinks.as_ref().map_or(attention, |sinks| attention.sinks(sinks)).run_into(&mut x.attended)?;
         x.quantized.as_mut().map_or(Ok(()), |quantized| device.quantize_into(&x.attended, quantized))
     }

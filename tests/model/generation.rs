@@ -72,3 +72,14 @@ fn tokens_end_with_the_context() -> Result<()> {
     assert_refused(model.start(&[32], Sampling::GREEDY), "token 32");
     Ok(())
 }
+
+#[test]
+fn steps_see_every_key_as_the_text_grows() -> Result<()> {
+    let prompt = Vec::from_iter((0..250_u32).map(|index| index * index / 7 % VOCABULARY as u32));
+    let mut model = load(&cpu(), data("qwen2"), exact())?;
+    let text = continued(&mut model, &prompt, Sampling::default(), &[3, 60])?;
+    let after_steps = block_on(model.logits(&text, text.len() - 1))?;
+    model.clear();
+    assert!(relative_error(&after_steps, &block_on(model.logits(&text, text.len() - 1))?) < 1e-3);
+    Ok(())
+}
