@@ -130,6 +130,11 @@ impl Tokenizer {
     pub fn decode_next(&self, stream: &mut TextStream, token: u32) -> Result<String> {
         Ok(self.0.decode_next(&mut stream.0, token)?)
     }
+
+    #[wasm_bindgen(js_name = decodeRest)]
+    pub fn decode_rest(&self, stream: &mut TextStream) -> Result<String> {
+        Ok(self.0.decode_rest(&mut stream.0)?)
+    }
 }
 
 #[wasm_bindgen]

@@ -200,6 +200,17 @@ test("one GGUF file comes from the hub, and a dropped one takes its place", asyn
   await stopAfter(1);
 });
 
+test("a reply that is cut off inside a character ends with U+FFFD", async () => {
+  const text = await page.evaluate(async (bytes) => {
+    const model = await (await import("/lib/model/index.js")).Model.load(new Blob([bytes]));
+    const reply = model.generate([{ role: "user", content: "Why is the sky blue?" }], { temperature: 0, maxTokens: 6 });
+    const pieces = await Array.fromAsync(reply);
+    model.free();
+    return pieces.map(({ text }) => text).join("");
+  }, new Uint8Array(gguf));
+  assert.equal(text, "/ne Aay nein \ufffd");
+});
+
 test("the package takes token ids, keeps to a seed and to its limits, and refuses bad input", async () => {
   await page.press("#change-model", "Enter");
   const [first, again, limited, full] = await page.evaluate(

@@ -63,7 +63,7 @@ export class Generation implements AsyncIterable<Piece> {
         this.#time(drawn.length, (performance.now() - start) / 1000);
         return this.#pieceOf([...drawn]);
       });
-      if (piece.tokens.length > 0) yield piece;
+      if (piece.tokens.length > 0 || piece.text) yield piece;
     }
   }
 
@@ -83,12 +83,13 @@ export class Generation implements AsyncIterable<Piece> {
     const { tokenizer, maxTokens } = this.#steps;
     const end = drawn.findIndex((token) => tokenizer?.isEnd(token));
     const tokens = end < 0 ? drawn : drawn.slice(0, end);
-    const text = tokens.map((token) => tokenizer?.decodeNext(this.#stream, token) ?? "").join("");
-    this.text += text;
     this.speed.tokens += tokens.length;
     if (end >= 0) this.ending = "reply";
     else if (this.speed.tokens === maxTokens) this.ending = "maxTokens";
     else if (drawn.length === 0) this.ending = "context";
+    let text = tokens.map((token) => tokenizer?.decodeNext(this.#stream, token) ?? "").join("");
+    if (this.ending && tokenizer) text += tokenizer.decodeRest(this.#stream);
+    this.text += text;
     return { tokens, text };
   }
 }
