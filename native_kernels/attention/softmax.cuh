@@ -180,9 +180,9 @@ struct Softmax {
         row.total *= shrink;
         for_each_sum(mixed[band], own_row, [&](float sum, u32) { return sum * shrink; });
         for_each_sum(logits, own_row, [&](float logit, u32 key) {
-            const float weight = quick_exp2(logit - base);
+            const float weight = quick_exp2(logit - base), scaled = weight * scale_of(key);
             row.total += weight;
-            return HAS_SCALES && logit != minus_infinity() ? weight * scale_of(key) : weight;
+            return HAS_SCALES && logit != minus_infinity() ? scaled : weight;
         });
     }
 

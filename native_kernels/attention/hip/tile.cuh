@@ -86,8 +86,8 @@ struct Tile {
                 sums = issue<16, INSTRUCTION_K, OPERAND, false, false>({of_cols}, {of_rows}, sums);
             }
         }
-        // The compiler would load every fragment before it multiplies any, and these are twice the size.
-        if constexpr (LANES_HOLD_ALL_OF_K) asm volatile("" : "+v"(sums) : : "memory");
+        // The compiler would load every fragment before it multiplies any, and 32 lanes have no room for them.
+        if constexpr (WARP_SIZE == 32) asm volatile("" : "+v"(sums) : : "memory");
     }
 
   private:
