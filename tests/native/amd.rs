@@ -36,7 +36,7 @@ pub fn with_clang(source: &str, chip: &str) -> Vec<u8> {
     run_on("clang-22", &format!("--offload-arch={chip} {options}"), source.as_bytes())
 }
 
-fn with_hiprtc(source: &str, chip: &str) -> Vec<u8> {
+pub fn with_hiprtc(source: &str, chip: &str) -> Vec<u8> {
     HIPRTC.compile(source, &format!("--offload-arch={chip} -O3 -std=c++17")).0
 }
 

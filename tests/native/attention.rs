@@ -2,7 +2,7 @@
 
 use super::amd::with_clang;
 use super::nvidia::NVRTC;
-use super::{Kernel, check_each, listing, number_after};
+use super::{Kernel, check_each, listing, number_after, seed};
 
 /// Each tiling, with each cache, and the largest head.
 const CASES: [&str; 8] = [
@@ -18,9 +18,8 @@ const CASES: [&str; 8] = [
 
 /// The targets take turns at the cases, and under `full` each has them all.
 fn check_cases(index: usize, check: impl Fn(&str) + std::panic::RefUnwindSafe) {
-    let seed: usize = std::env::var("TILEMUL_SEED").map_or(0, |seed| seed.parse().expect("TILEMUL_SEED is a number"));
     let turns = if std::env::var_os("TILEMUL_FULL").is_some() { 1 } else { CASES.len() };
-    check_each(CASES.into_iter().skip((seed % turns + index) % turns).step_by(turns), check);
+    check_each(CASES.into_iter().skip((seed() % turns + index) % turns).step_by(turns), check);
 }
 
 #[test]

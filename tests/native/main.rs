@@ -6,6 +6,7 @@ mod elements;
 mod fields;
 mod nvidia;
 mod rtc;
+mod suite;
 
 use std::panic::{RefUnwindSafe, catch_unwind};
 use std::process::Command;
@@ -69,11 +70,14 @@ const TALL_ROUTED_CASES: [&str; 2] = [
     "routed:e4m3-g128:e4m3-128x128:512x4096x7168,experts=32,top=8,gated,out-type=e4m3-g128",
 ];
 
+fn seed() -> usize {
+    std::env::var("TILEMUL_SEED").map_or(0, |seed| seed.parse().expect("TILEMUL_SEED is a number"))
+}
+
 /// Checks the cases of the target at `index`, past any that fail. The targets take turns, and among them cover all.
 fn check_cases(index: usize, check: impl Fn(&str) + RefUnwindSafe) {
-    let seed: usize = std::env::var("TILEMUL_SEED").map_or(0, |seed| seed.parse().expect("TILEMUL_SEED is a number"));
     let turns = if std::env::var_os("TILEMUL_FULL").is_some() { 1 } else { 6 };
-    let cases = CASES.split_whitespace().skip((seed % turns + index) % turns).step_by(turns);
+    let cases = CASES.split_whitespace().skip((seed() % turns + index) % turns).step_by(turns);
     check_each(cases, check);
 }
 

@@ -137,6 +137,9 @@ fn sm_75() {
 fn sm_120_and_sm_121_hand_block_scales_to_the_instruction() {
     for (architecture, case, instruction) in [
         ("sm_120a", "mxfp8:mxfp8:4096x4096x4096", "m16n8k32.mxfp8"),
+        // The two gradients' products, on the scales of a columnwise cast.
+        ("sm_120a", "mxfp8:e4m3-32x1-e8m0:4096x4096x4096,unprepared,trans-b", "m16n8k32.mxfp8"),
+        ("sm_120a", "e4m3-32x1-e8m0:e4m3-32x1-e8m0:4096x4096x4096,unprepared,trans-a,trans-b", "m16n8k32.mxfp8"),
         ("sm_121a", "mxfp8-e5m2:mxfp4:16x8192x8192", "m16n8k32.mxfp8"),
         ("sm_121a", "mxfp4:mxfp4:4096x4096x4096,unprepared", "m16n8k64.mxfp4"),
         ("sm_120a", "nvfp4:nvfp4:4096x4096x4096", "m16n8k64.nvfp4"),

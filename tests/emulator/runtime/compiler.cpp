@@ -92,6 +92,9 @@ bool Program::compile(const std::string& prelude, const std::string& macros) {
         log = messages.read();
         return succeeded;
     };
+    if (const std::string folder = setting("SOURCES"); !folder.empty()) {
+        std::ofstream(folder + "/" + std::to_string(std::hash<std::string>()(source)) + ".cu") << source;
+    }
     input.write("#include \"" + setting("HEADERS") + "/" + prelude + "\"\n" + plant_bug(source));
     if (!clang(input.quoted() + PREPROCESS + " " + macros + " -o" + expanded.quoted())) return false;
     std::string translated = translate_ptx(expanded.read());
