@@ -35,7 +35,7 @@ impl Axis {
 pub struct Array {
     pub name: &'static str,
     pub device: Device,
-    address: u64,
+    pub address: u64,
     dtype: DLDataType,
     axes: Vec<Axis>,
 }

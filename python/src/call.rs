@@ -8,6 +8,7 @@ use dlpark::python::{DlpackStream, ImportedDlpack, StreamArg, consumer::stream, 
 use pyo3::prelude::*;
 use tilemul::{Device, Tensor};
 
+use crate::allocator::{self, Allocator};
 use crate::array::Array;
 use crate::devices::Place;
 use crate::error::{Result, raise};
@@ -67,7 +68,7 @@ impl<'py> Call<'py> {
             Some(first) => first,
             None => {
                 let stream = self.stream.or_choose(std::ptr::null_mut()).expose_provenance();
-                self.first.insert((name, place, place.handle(self.python, stream)?))
+                self.first.insert((name, place, place.handle(self.python, stream, Allocator::of(object))?))
             }
         };
         if place != *first_place {
@@ -79,6 +80,11 @@ impl<'py> Call<'py> {
         let array = Array::new(name, device.clone(), &tensor)?;
         self.borrowed.push(imported);
         Ok(array)
+    }
+
+    /// Its device and its stream, once it has borrowed an array.
+    pub fn place(&self) -> Option<(Place, usize)> {
+        Some((self.first.as_ref()?.1, self.stream.handle.get()?.addr()))
     }
 
     /// A stack of matrices whose rows are contiguous.
@@ -94,10 +100,12 @@ impl<'py> Call<'py> {
     pub fn run(self, record: impl FnOnce(&Device) -> tilemul::Result<()> + Send) -> Result {
         let (_, place, device) = self.first.as_ref().ok_or_else(|| raise!(PyValueError, "the call has no array"))?;
         let waits = *place == Place::Cpu || self.stream.is_foreign.get();
-        Ok(self.python.detach(|| {
+        let result = self.python.detach(|| {
             let recorded = record(device);
             if waits { recorded.and(device.synchronize()) } else { recorded }
-        })?)
+        });
+        allocator::release();
+        Ok(result?)
     }
 }
 

@@ -10,9 +10,10 @@ use pyo3::prelude::*;
 use pyo3::sync::{MutexExt, OnceLockExt};
 use tilemul::{BackendKind, Device, DeviceOptions};
 
+use crate::allocator::Allocator;
 use crate::error::{Result, raise};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Place {
     Cpu,
     Cuda(usize),
@@ -27,8 +28,8 @@ impl Place {
         }
     }
 
-    /// The handle that records on `stream`, which the CPU ignores.
-    pub fn handle(self, python: Python, stream: usize) -> Result<Device> {
+    /// The handle that records on `stream`, and takes its workspace from `allocator`. The CPU ignores both.
+    pub fn handle(self, python: Python, stream: usize, allocator: Option<Allocator>) -> Result<Device> {
         if IS_FORKED.load(Relaxed) {
             return Err(raise!(
                 PyRuntimeError,
@@ -38,7 +39,7 @@ impl Place {
         IS_STARTED.store(true, Relaxed);
         match self {
             Self::Cpu => cpu(python),
-            Self::Cuda(index) => gpu(python, index, stream),
+            Self::Cuda(index) => gpu(python, index, stream, allocator),
         }
     }
 }
@@ -75,14 +76,15 @@ fn cpu(python: Python) -> Result<Device> {
     Ok(STREAM.with(|stream| stream.get_or_init(new_stream).clone())?)
 }
 
-fn gpu(python: Python, index: usize, stream: usize) -> Result<Device> {
-    /// By GPU and stream. None is ever dropped, since captured graphs use their kernels and workspace.
-    static HANDLES: Mutex<BTreeMap<(usize, usize), Device>> = Mutex::new(BTreeMap::new());
+fn gpu(python: Python, index: usize, stream: usize, allocator: Option<Allocator>) -> Result<Device> {
+    /// By GPU, stream and allocator. None is ever dropped, since captured graphs use their kernels and counters.
+    static HANDLES: Mutex<BTreeMap<(usize, usize, Option<usize>), Device>> = Mutex::new(BTreeMap::new());
     let mut handles = HANDLES.lock_py_attached(python).unwrap_or_else(PoisonError::into_inner);
-    if let Some(handle) = handles.get(&(index, stream)) {
+    let key = (index, stream, allocator.map(Allocator::id));
+    if let Some(handle) = handles.get(&key) {
         return Ok(handle.clone());
     }
-    let device = match handles.iter().find(|((known, _), _)| *known == index) {
+    let device = match handles.iter().find(|((known, ..), _)| *known == index) {
         Some((_, device)) => device.clone(),
         None => {
             python.import("tilemul._nvrtc")?.call_method0("preload")?;
@@ -91,5 +93,10 @@ fn gpu(python: Python, index: usize, stream: usize) -> Result<Device> {
     };
     // SAFETY: it is the current stream of an array on this GPU. PyTorch never destroys the streams that it makes.
     let handle = unsafe { device.on_raw_stream(std::ptr::with_exposed_provenance_mut(stream)) }?;
-    Ok(handles.entry((index, stream)).or_insert(handle).clone())
+    if let Some(allocator) = allocator {
+        let gpu = DLDevice { device_type: DLDeviceType::CUDA, device_id: index as i32 };
+        // SAFETY: the library allocates for its current stream, which is this one, and a call holds all until it ends.
+        unsafe { handle.set_allocator(move |bytes| allocator.allocate(gpu, bytes)) }?;
+    }
+    Ok(handles.entry(key).or_insert(handle).clone())
 }

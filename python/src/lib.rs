@@ -1,11 +1,13 @@
 //! `tilemul._native`. Python allocates every result, so each function here borrows some arrays and records one call.
 
+mod allocator;
 mod array;
 mod call;
 mod checkpoint;
 mod convert;
 mod devices;
 mod error;
+mod known;
 mod operand;
 mod products;
 

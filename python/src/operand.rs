@@ -6,6 +6,7 @@ use tilemul::{Device, Format, Prepared, Shape, Tensor, TensorInfo, Weight};
 
 use crate::call::{Call, Object};
 use crate::error::{Result, raise};
+use crate::known::{self, Known};
 
 /// Its arrays, its layout and its shape as it is stored.
 ///
@@ -62,6 +63,10 @@ impl<'py> Operand<'py> {
             return call.borrow(name, array)?.stack_in_either_order().map(Borrowed::Tensor);
         }
         let arrays = self.0.iter().map(|array| call.borrow(name, array)).collect::<Result<Vec<_>>>()?;
+        let key = call.place().filter(|_| arrays.len() == 1).map(|(place, stream)| (place, stream, arrays[0].address));
+        if let Some((prepared, bytes)) = key.and_then(|key| known::find(key, &self.1, &self.2)) {
+            return arrays[0].plane("the data", [1, 1, bytes]).map(|_| Borrowed::Prepared(prepared));
+        }
         let (format, shape, transposed, prepared_for) = self.layout()?;
         let (given, needed) = (arrays.len(), if prepared_for.is_some() { 1 } else { format.planes().count() });
         if given != needed {
@@ -78,7 +83,13 @@ impl<'py> Operand<'py> {
                 ));
             }
             let layout = device.prepared_layout(format, shape, transposed)?;
-            return Ok(Borrowed::Prepared(layout.wrap(arrays[0].plane("the data", [1, 1, layout.bytes() as usize])?)?));
+            let bytes = layout.bytes() as usize;
+            let prepared = layout.wrap(arrays[0].plane("the data", [1, 1, bytes])?)?;
+            if let Some(key) = key {
+                let (layout, shape) = (self.1.to_string(), self.2.clone());
+                known::remember(key, Known { layout, shape, bytes, prepared: prepared.clone() });
+            }
+            return Ok(Borrowed::Prepared(prepared));
         }
         let regions = format.planes().zip(&arrays).map(|(plane, array)| {
             let rows = format.plane_height(plane).map_or(1, |height| shape.rows().div_ceil(height as usize));

@@ -50,6 +50,18 @@ def test_a_product_is_a_tensor_like_its_input(device, dtype, format):
         assert (y - expected).norm() < (1e-4 if dtype == torch.float32 else 1e-2) * expected.norm()
 
 
+def test_another_weight_at_a_known_address_has_its_own_layout(device):
+    x, room = torch.randn(3, 64, device=device), torch.empty(1 << 14, dtype=torch.uint8, device=device)
+    for format, rows in [("int4-g32", 32), ("int4-g32", 16), ("mxfp4", 16), ("mxfp4", 16)]:
+        weight = tilemul.prepare(tilemul.quantize(torch.randn(rows, 64, device=device), format))
+        expected = tilemul.matmul(x, weight)
+        weight.data = room[: len(weight.data)].copy_(weight.data)
+        assert tilemul.matmul(x, weight).equal(expected)
+    weight.data = weight.data[:-16]
+    with pytest.raises(ValueError, match="bytes, but must be"):
+        tilemul.matmul(x, weight)
+
+
 def test_fake_kernels_and_schemas_hold(device, monkeypatch):
     checked, through_torch = set(), _kernels.through_torch
 

@@ -17,6 +17,9 @@ SCHEMAS: dict[Callable[..., Any], str] = {}
 through_torch: Callable[..., Any] | None = None
 """What `call` becomes for tensors. Importing `tilemul.torch` sets it."""
 
+torch_layer: Callable[..., Any] | None = None
+"""A short cut for the matmul that takes most of a model's time on the host. Importing `tilemul.torch` sets it."""
+
 
 def call(kernel: Callable[..., Result], inputs: Sequence[Array | None], *arguments: Any) -> Result:
     """Runs `kernel`. `inputs` has an array of each of its tensors, and the first decides the kind of the results."""

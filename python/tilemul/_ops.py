@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from . import _kernels
-from ._arrays import Array, DType, as_array, dtype_for, is_tensor, library
+from ._arrays import Array, DType, as_array, dtype_for, library
 from ._tensors import Operand, Prepared, Quantized, Tensor, describe, logical_shape, operand
 
 
@@ -76,15 +76,11 @@ def matmul(
     `weight` may also be a stack `[..., N, K]`. Unless `dtype` is given, the result has that of a float `x`, and is
     otherwise bfloat16, or float32 in numpy. Ask for int32 to get the exact product of two int8 arrays.
     """
-    b = operand("the weight", weight)
-    # A model's time on the host is mostly this case's, which has nothing to work out.
-    is_layer = type(weight) is Prepared and weight.perm is None and len(b[2]) == 2 and dtype is None
-    array: Array = x
-    if is_layer and is_tensor(array) and (shape := [*array.shape]) and (own := array.dtype).itemsize > 1:
-        a, shape, dtype = ([x], "", shape), [*shape[:-1], weight.shape[0]], own
-    else:
-        a = activations(x, weight)
-        shape, dtype = _product_shape(logical_shape(a[1], a[2]), logical_shape(b[1], b[2])), result_dtype(a, dtype)
+    if type(weight) is Prepared and dtype is None and _kernels.torch_layer is not None:
+        if (out := _kernels.torch_layer(x, weight, bias, alpha, activation)) is not None:
+            return out
+    b, a = operand("the weight", weight), activations(x, weight)
+    shape, dtype = _product_shape(logical_shape(a[1], a[2]), logical_shape(b[1], b[2])), result_dtype(a, dtype)
     return _kernels.call(_kernels.matmul, (a[0][0], b[0][0], bias), *a, *b, bias, alpha, activation, shape, dtype)
 
 

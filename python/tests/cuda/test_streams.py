@@ -1,5 +1,7 @@
 """Streams, graphs and memory, on a GPU."""
 
+import gc
+
 import pytest
 import torch
 from test_torch import every_op, network, weights_on
@@ -8,6 +10,12 @@ from torch.testing import assert_close
 import tilemul
 
 EXACTLY = {"rtol": 0, "atol": 0}
+
+
+def held():
+    """The bytes of live tensors, without earlier tests' that only a cycle keeps."""
+    gc.collect()
+    return torch.cuda.memory_allocated()
 
 
 def test_a_call_follows_the_current_stream_and_does_not_wait(device):
@@ -45,10 +53,22 @@ def test_compiled_graphs(device):
 
 
 def test_weights_and_results_are_pytorch_s_memory(device):
-    before = torch.cuda.memory_allocated()
+    before = held()
     weight = tilemul.prepare(tilemul.quantize(torch.randn(1024, 1024, device=device), "int4-g128"))
     y = tilemul.matmul(torch.randn(256, 1024, device=device), weight)
-    assert torch.cuda.memory_allocated() - before == pytest.approx(1024 * 1024 * 4.125 / 8 + y.nbytes, rel=0.01)
+    assert held() - before == pytest.approx(1024 * 1024 * 4.125 / 8 + y.nbytes, rel=0.01)
+
+
+def test_the_workspace_is_pytorch_s_for_the_length_of_a_call(device):
+    x, ids = torch.ones(512, 64, device=device), torch.zeros(512, 2, device=device, dtype=torch.int32)
+    gate_up, down = torch.ones(1, 2048, 64, device=device), torch.ones(1, 64, 1024, device=device)
+    weights = torch.ones(512, 2, device=device)
+    before = held()
+    torch.cuda.reset_peak_memory_stats()
+    y = tilemul.experts(x, gate_up, down, ids, weights)
+    assert y.eq(2 * 1024 * 64 * 64).all()
+    assert held() - before == y.nbytes
+    assert torch.cuda.max_memory_allocated() - before >= ids.numel() * 1024 * 2
 
 
 def test_two_devices_are_an_error(device):

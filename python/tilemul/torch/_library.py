@@ -25,27 +25,43 @@ class _Nothing:
 
 def _run(kernel: Kernel, *arguments: Any) -> Any:
     try:
-        return kernel(_native, *arguments)
+        return kernel(*arguments)
     except MemoryError:
-        # The workspace is ours, and PyTorch's cache may hold all the room for it.
+        # PyTorch's cache may hold all the room for a kernel's code.
         torch.cuda.empty_cache()
-        return kernel(_native, *arguments)
+        return kernel(*arguments)
+
+
+def _is_plain_call(inputs: Sequence[Any]) -> bool:
+    """Whether nothing in PyTorch has a say in a call, so that it can go round the dispatcher, which doubles its time."""
+    if _is_compiling() or _dispatch_modes() or _is_tracing():
+        return False
+    for tensor in inputs:
+        if type(tensor) in _ORDINARY:
+            if (tensor.requires_grad and torch.is_grad_enabled()) or tensor.is_meta or tensor.is_neg():
+                return False
+        elif tensor is not None and isinstance(tensor, torch.Tensor):
+            return False
+    return True
 
 
 def _call(kernel: Kernel, inputs: Sequence[Any], arguments: Sequence[object]) -> Any:
-    """Goes round the dispatcher, which would double the call's time, unless something in PyTorch has a say in it."""
-    trains = torch.is_grad_enabled()
-    if not (_is_compiling() or _dispatch_modes() or _is_tracing()):
-        for tensor in inputs:
-            if type(tensor) in _ORDINARY:
-                if (trains and tensor.requires_grad) or tensor.is_meta or tensor.is_neg():
-                    break
-            elif tensor is not None and isinstance(tensor, torch.Tensor):
-                break
-        else:
-            return _run(kernel, *arguments)
+    if _is_plain_call(inputs):
+        return _run(kernel, _native, *arguments)
     op = getattr(torch.ops.tilemul, kernel.__name__)
-    return (op.default if trains else op.inference)(*arguments)
+    return (op.default if torch.is_grad_enabled() else op.inference)(*arguments)
+
+
+def _layer(x: Any, weight: _tensors.Prepared, bias: Any, alpha: float, activation: str | None) -> Any:
+    """The product of a float tensor and one matrix, by the shortest way. None for any other call."""
+    if type(x) is not torch.Tensor or weight.perm is not None or not _is_plain_call((x, weight.data, bias)):
+        return None
+    shape = [*x.shape]
+    if len(weight.shape) != 2 or not shape or x.itemsize == 1:
+        return None
+    out = x.new_empty([*shape[:-1], weight.shape[0]])
+    _run(_native.matmul, out, ([x], "", shape), _tensors.operand("the weight", weight), bias, alpha, activation)
+    return out
 
 
 def _save_matmul(ctx: Any, inputs: Sequence[Any], output: torch.Tensor) -> None:
@@ -87,7 +103,7 @@ for _kernel, _schema in _kernels.SCHEMAS.items():
     # The second has no autograd kernel, which a compiled graph would pay for at each call.
     for _overload in (_name, f"{_name}.inference"):
         _library.define(_overload + _schema, tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag))
-        _library.impl(_overload, partial(_run, _kernel), "CompositeExplicitAutograd")
+        _library.impl(_overload, partial(_run, _kernel, _native), "CompositeExplicitAutograd")
         torch.library.register_fake(f"tilemul::{_overload}", partial(_kernel, _Nothing()), lib=_library)
     if _kernel is _kernels.matmul:
         torch.library.register_autograd("tilemul::matmul", _matmul_backward, setup_context=_save_matmul, lib=_library)
@@ -95,4 +111,4 @@ for _kernel, _schema in _kernels.SCHEMAS.items():
         torch.library.register_autograd(f"tilemul::{_name}", partial(_refuse_backward, _name), lib=_library)
 
 torch.compiler.assume_constant_result(_tensors.describe)
-_kernels.through_torch = _call
+_kernels.through_torch, _kernels.torch_layer = _call, _layer
