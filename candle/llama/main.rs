@@ -4,6 +4,7 @@
 //! cargo run --release -p tilemul-candle-llama --example candle_llama -- MODEL.gguf    # with --features cuda, on a GPU
 //! ```
 
+mod ceiling;
 mod random;
 
 use std::io::Cursor;
@@ -31,6 +32,19 @@ mod ours {
         pub mod quantized {
             pub use candle_core::quantized::*;
             pub use tilemul_candle::QMatMul;
+        }
+    }
+    include!(concat!(env!("OUT_DIR"), "/quantized_llama.rs"));
+}
+
+#[expect(dead_code, reason = "the example needs only part of candle's model")]
+mod idle {
+    mod candle {
+        pub use candle_core::*;
+        pub mod quantized {
+            pub use candle_core::quantized::*;
+
+            pub use crate::ceiling::QMatMul;
         }
     }
     include!(concat!(env!("OUT_DIR"), "/quantized_llama.rs"));
@@ -75,19 +89,31 @@ fn generate(mut forward: impl FnMut(&Tensor, usize) -> Result<Tensor>, prompts: 
     Ok((steps.iter().map(|step| step[0]).collect(), (batch * (count - 1)) as f64 / start.elapsed().as_secs_f64()))
 }
 
-/// What `generate` gives with candle's layers and with ours, for each batch.
-fn compare(file: &[u8], prompt: &[u32], options: &Options) -> Result<Vec<[Run; 2]>> {
+/// The fastest run of `generate` with candle's layers, with ours and with idle ones, for each batch.
+fn compare(file: &[u8], prompt: &[u32], options: &Options) -> Result<Vec<[Run; 3]>> {
     let device = if options.cpu { Device::Cpu } else { Device::cuda_if_available(0)? };
     let content = || Content::read(&mut Cursor::new(file));
     let mut stock = stock::ModelWeights::from_gguf(content()?, &mut Cursor::new(file), &device)?;
     let mut ours = ours::ModelWeights::from_gguf(content()?, &mut Cursor::new(file), &device)?;
-    let mut both = |batch: u16, count| {
+    let mut idle = idle::ModelWeights::from_gguf(content()?, &mut Cursor::new(file), &device)?;
+    let count = options.tokens.into();
+    let fastest_runs = |&batch: &u16| {
         let prompts = Tensor::new(prompt, &device)?.unsqueeze(0)?.repeat((batch.into(), 1))?;
-        let theirs = generate(|x, place| stock.forward(x, place), &prompts, count)?;
-        Ok([theirs, generate(|x, place| ours.forward(x, place), &prompts, count)?])
+        let mut fastest = <[Run; 3]>::default();
+        // The first round compiles and loads kernels.
+        for _ in 0..4 {
+            let runs = [
+                generate(|x, place| stock.forward(x, place), &prompts, count)?,
+                generate(|x, place| ours.forward(x, place), &prompts, count)?,
+                generate(|x, place| idle.forward(x, place), &prompts, count)?,
+            ];
+            for (best, run) in fastest.iter_mut().zip(runs).filter(|(best, run)| run.1 > best.1) {
+                *best = run;
+            }
+        }
+        Ok(fastest)
     };
-    // The first run of a size compiles its kernels.
-    options.batch.iter().map(|&batch| both(batch, 2).and_then(|_| both(batch, options.tokens.into()))).collect()
+    options.batch.iter().map(fastest_runs).collect()
 }
 
 fn main() -> Result<()> {
@@ -107,9 +133,11 @@ fn main() -> Result<()> {
     if prompt.is_empty() {
         bail!("the prompt has no tokens");
     }
-    for (batch, [(theirs, stock), (tokens, ours)]) in options.batch.iter().zip(compare(&file, &prompt, &options)?) {
+    let runs = compare(&file, &prompt, &options)?;
+    for (batch, [(theirs, stock), (tokens, ours), (_, ceiling)]) in options.batch.iter().zip(runs) {
         let same = tokens.iter().zip(&theirs).take_while(|(ours, theirs)| ours == theirs).count();
         print!("batch {batch}: {ours:.1} tokens a second, {:.2} times candle's {stock:.1}. ", ours / stock);
+        print!("Layers that took no time would give {:.2}. ", ceiling / stock);
         println!("The first {same} of {} tokens are the same", tokens.len());
         if let Some(tokenizer) = &tokenizer {
             println!("  {:?}", tokenizer.decode(&tokens, true).map_err(Error::msg)?);
@@ -121,7 +149,7 @@ fn main() -> Result<()> {
 #[test]
 fn both_layers_give_the_same_tokens() -> Result<()> {
     let options = Options::parse_from(["", "--tokens", "6", "--batch", "1,2"]);
-    for [(theirs, _), (tokens, _)] in compare(&random::llama(256, 1)?, &[1, 2, 3], &options)? {
+    for [(theirs, _), (tokens, _), _] in compare(&random::llama(256, 1)?, &[1, 2, 3], &options)? {
         assert_eq!(tokens, theirs);
         assert!(tokens.iter().any(|&token| token != tokens[0]), "the model repeats {}", tokens[0]);
     }
