@@ -24,14 +24,22 @@ SIZES = {
 }
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 SHORT = {"rope_theta": 500.0, "original_max_position_embeddings": 256}
-EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+EXPERTS: dict[str, object] = {"num_local_experts": 4, "num_experts_per_tok": 2}
 YARN = {"rope_type": "yarn", "factor": 4.0, **SHORT}
 # Each folder's type, its architecture in GGUF if that can hold it, and its settings.
 FAMILIES: dict[str, tuple[str, str | None, dict[str, object]]] = {
     "llama": ("llama", "llama", {"rope_parameters": LLAMA3 | SHORT, "head_dim": 16}),
     "mistral": ("mistral", None, {"sliding_window": 5}),
-    "smollm3": ("smollm3", "smollm3", {"num_hidden_layers": 4, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}),
-    "qwen2": ("qwen2", "qwen2", {"tie_word_embeddings": True, "rope_parameters": {"rope_type": "linear", "factor": 2.0}}),
+    "smollm3": (
+        "smollm3",
+        "smollm3",
+        {"num_hidden_layers": 4, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2},
+    ),
+    "qwen2": (
+        "qwen2",
+        "qwen2",
+        {"tie_word_embeddings": True, "rope_parameters": {"rope_type": "linear", "factor": 2.0}},
+    ),
     "qwen2-sliding": ("qwen2", None, {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}),
     "qwen3": ("qwen3", "qwen3", {"head_dim": 16, "rope_parameters": YARN}),
     "qwen3-moe": ("qwen3_moe", "qwen3moe", EXPERTS | {"moe_intermediate_size": 32, "norm_topk_prob": True}),
@@ -118,7 +126,9 @@ def finish_gguf(out: gguf.GGUFWriter, model: transformers.PreTrainedModel) -> No
     types = gguf.GGMLQuantizationType
     for name, values in gguf_tensors(model, out.arch).items():
         is_matrix = values.dim() > 1 and name.endswith("weight")
-        stored = types.F32 if not is_matrix else types.MXFP4 if out.arch == "gpt-oss" and values.dim() == 3 else types.BF16
+        stored = (
+            types.F32 if not is_matrix else types.MXFP4 if out.arch == "gpt-oss" and values.dim() == 3 else types.BF16
+        )
         codes = gguf.quantize(values.contiguous().numpy(), stored)
         assert np.array_equal(gguf.dequantize(codes, stored), values.numpy())
         out.add_tensor(names.get_name(name, try_suffixes=(".weight", ".bias")), codes, raw_dtype=stored)

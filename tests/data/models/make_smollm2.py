@@ -37,7 +37,9 @@ def main() -> None:
         "prompt": PROMPT,
         "continuation": continuation(tokenizer(PROMPT, return_tensors="pt"), 6),
         "question": QUESTION,
-        "answer": continuation(tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt"), 20),
+        "answer": continuation(
+            tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt"), 20
+        ),
     }
     (HERE / "smollm2.json").write_text(json.dumps(facts, indent=2) + "\n")
 

@@ -73,7 +73,11 @@ def write_sentencepiece(path: Path) -> None:
         control_symbols=SPECIAL[1:],
         minloglevel=2,
     )
-    pieces, types, model = sentencepiece.SentencePieceProcessor(model_proto=trained.getvalue()), gguf.TokenType, tiny_model()
+    pieces, types, model = (
+        sentencepiece.SentencePieceProcessor(model_proto=trained.getvalue()),
+        gguf.TokenType,
+        tiny_model(),
+    )
     tests = {types.UNKNOWN: pieces.is_unknown, types.CONTROL: pieces.is_control, types.BYTE: pieces.is_byte}
     ids, out = range(VOCABULARY), start_gguf(path, "llama", model.config)
     out.add_tokenizer_model("llama")
@@ -105,8 +109,12 @@ def main() -> None:
     byte_level.save(str(HERE / "chat/tokenizer.json"), pretty=False)
     settings = {"bos_token": "<s>", "eos_token": {"content": SPECIAL[2]}, "chat_template": TEMPLATE}
     (HERE / "chat/tokenizer_config.json").write_text(json.dumps(settings) + "\n")
-    tokens["chat"] = str(wrapped.apply_chat_template(CHAT, chat_template=TEMPLATE, add_generation_prompt=True).input_ids)
-    (HERE / "tokens.json").write_text(json.dumps({"sample": SAMPLE, "messages": CHAT, "tokens": tokens}, indent=2) + "\n")
+    tokens["chat"] = str(
+        wrapped.apply_chat_template(CHAT, chat_template=TEMPLATE, add_generation_prompt=True).input_ids
+    )
+    (HERE / "tokens.json").write_text(
+        json.dumps({"sample": SAMPLE, "messages": CHAT, "tokens": tokens}, indent=2) + "\n"
+    )
 
 
 if __name__ == "__main__":
