@@ -49,7 +49,10 @@ fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32) {
     if is_past_the_end(tile) { return; }
     let team = thread / OCTETS;
     let octet = thread % OCTETS;
-    let query = mat2x4(query_quad(tile.head, tile.first_row, 2u * octet), query_quad(tile.head, tile.first_row, 2u * octet + 1u));
+    let query = mat2x4(
+        query_quad(tile.head, tile.first_row, 2u * octet),
+        query_quad(tile.head, tile.first_row, 2u * octet + 1u)
+    );
     if thread == 0u { atomicStore(&peak_key, 0u); }
     find_spans(tile, thread);
     let share = share_of_keys(tile, thread);

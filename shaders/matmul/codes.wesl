@@ -48,7 +48,9 @@ fn fetch_codes(at: vec3<u32>, byte: u32) -> Codes {
 @if(SPANS_VECTORS)
 fn without_skew(codes: Codes) -> array<u32, RUN_WORDS> {
     @unroll var nearer: array<u32, RUN_WORDS + 1u>;
-    @unroll for (var i = 0u; i < RUN_WORDS + 1u; i++) { nearer[i] = select(codes.words[i], codes.words[i + 2u], codes.skew >= 2u); }
+    @unroll for (var i = 0u; i < RUN_WORDS + 1u; i++) {
+        nearer[i] = select(codes.words[i], codes.words[i + 2u], codes.skew >= 2u);
+    }
     var words: array<u32, RUN_WORDS>;
     @unroll for (var i = 0u; i < RUN_WORDS; i++) { words[i] = select(nearer[i], nearer[i + 1u], codes.skew % 2u == 1u); }
     return words;
