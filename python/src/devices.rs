@@ -77,8 +77,10 @@ fn cpu(python: Python) -> Result<Device> {
 }
 
 fn gpu(python: Python, index: usize, stream: usize, allocator: Option<Allocator>) -> Result<Device> {
-    /// By GPU, stream and allocator. None is ever dropped, since captured graphs use their kernels and counters.
-    static HANDLES: Mutex<BTreeMap<(usize, usize, Option<usize>), Device>> = Mutex::new(BTreeMap::new());
+    /// A GPU, a stream and an allocator.
+    type Key = (usize, usize, Option<usize>);
+    /// None is ever dropped, since captured graphs use their kernels and counters.
+    static HANDLES: Mutex<BTreeMap<Key, Device>> = Mutex::new(BTreeMap::new());
     let mut handles = HANDLES.lock_py_attached(python).unwrap_or_else(PoisonError::into_inner);
     let key = (index, stream, allocator.map(Allocator::id));
     if let Some(handle) = handles.get(&key) {
