@@ -53,9 +53,10 @@ def test_compiled_graphs(device):
 
 
 def test_weights_and_results_are_pytorch_s_memory(device):
+    q, x = tilemul.quantize(torch.randn(1024, 1024, device=device), "int4-g128"), torch.randn(256, 1024, device=device)
     before = held()
-    weight = tilemul.prepare(tilemul.quantize(torch.randn(1024, 1024, device=device), "int4-g128"))
-    y = tilemul.matmul(torch.randn(256, 1024, device=device), weight)
+    weight = tilemul.prepare(q)
+    y = tilemul.matmul(x, weight)
     assert held() - before == pytest.approx(1024 * 1024 * 4.125 / 8 + y.nbytes, rel=0.01)
 
 
