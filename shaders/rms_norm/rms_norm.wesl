@@ -6,7 +6,7 @@ import package::lib::element::{Element, F16, code_mask};
 import package::lib::floats as weight;
 import package::lib::floats as x;
 import package::lib::launch::{Workgroup, locate_tile, params, quad_within, workgroup_index};
-import package::lib::opaque::as_written;
+import package::lib::opaque::{as_written, settled};
 import package::lib::plane as scale;
 import package::lib::quads::from_float;
 import package::lib::rule::{Range, choose_block, decode_block, quantize};
@@ -117,7 +117,8 @@ fn factors_of(total: vec2<f32>) -> vec2<f32> {
 
 // In the type ROUNDING.
 fn result_codes(values: vec4<f32>, gains: vec4<f32>, factors: vec2<f32>) -> vec4<u32> {
-    let normalized = as_written(as_written(values * factors.x) * factors.y);
+    // The product of the two factors can underflow, and even a careful driver may multiply them first.
+    let normalized = as_written(settled(values * factors.x) * factors.y);
     var codes: vec4<u32>;
     @unroll for (var i = 0u; i < 4u; i++) { codes[i] = from_float(ROUNDING, normalized[i] * gains[i]); }
     return codes;

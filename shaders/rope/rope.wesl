@@ -5,7 +5,7 @@ import package::lib::element::{Element, F16};
 import package::lib::faults::{POSITION_FAULT, report_fault, widened};
 import package::lib::launch::{Workgroup, locate_tile, params, workgroup_index};
 import package::lib::lookup::{has_table_row, is_in_table, table_rows};
-import package::lib::opaque::as_written;
+import package::lib::opaque::{as_written, settled};
 import package::lib::plane as key_cache;
 import package::lib::plane as key_scale;
 import package::lib::plane as key_weight;
@@ -61,8 +61,9 @@ fn weight_of(part: u32, col: u32) -> f32 {
 
 fn normalize_head(thread: u32, part: u32) {
     let factors = norm_factors(thread);
+    // The product of the two factors can underflow, and even a careful driver may multiply them first.
     for (var col = thread; col < HEAD_DIM; col += THREADS) {
-        head[col] = as_written(as_written(vec4(head[col] * factors.x)) * factors.y).x * weight_of(part, col);
+        head[col] = as_written(settled(vec4(head[col] * factors.x)) * factors.y).x * weight_of(part, col);
     }
     workgroupBarrier();
 }
