@@ -1,6 +1,6 @@
 //! A GPU that fills up, faults, or runs for a long time.
 
-use tilemul::{Device, ErrorKind, Format, Region, Result};
+use tilemul::{Device, ErrorKind, Format, HostTensor, Plane, Region, Result};
 
 use super::engine::{assert_all, filled, kind, on_each_vendor, wrapped};
 
@@ -65,6 +65,22 @@ fn a_hundred_thousand_calls_leave_the_gpus_memory_flat() {
         assert_eq!(driver.free_bytes(), halfway);
         drop(device);
         assert_eq!(driver.free_bytes(), at_first);
+        Ok(())
+    });
+}
+
+/// The kernel that reorders activations holds a row in shared memory.
+#[test]
+fn a_kernel_may_need_more_shared_memory_than_at_its_first_launch() {
+    on_each_vendor(&[], |device, _| {
+        for k in [128, 256] {
+            let ones = device.upload(&vec![1.0_f32; k], [1, k])?;
+            let stored = device.quantize(&ones, Format::INT4_G128)?.to_planes()?;
+            let reversed: Vec<u8> = (0..k as u32).rev().flat_map(u32::to_le_bytes).collect();
+            let planes = stored.planes().chain([(Plane::Perm, &reversed[..])]);
+            let weight = device.upload_planes(&HostTensor::new(stored.format(), stored.shape(), planes)?)?;
+            assert_eq!(device.matmul(&ones, &weight).output(Format::F32).run()?.to_vec::<f32>()?, [k as f32]);
+        }
         Ok(())
     });
 }

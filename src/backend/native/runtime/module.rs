@@ -17,8 +17,15 @@ pub(super) struct Module<D: Driver> {
     state: Mutex<State<D>>,
 }
 
+struct Function {
+    entry: &'static str,
+    handle: Handle,
+    /// What the driver has been told to allow. A later launch may need more.
+    most_shared_bytes: u32,
+}
+
 struct State<D: Driver> {
-    functions: Vec<(&'static str, Handle)>,
+    functions: Vec<Function>,
     uses: Uses<D>,
     is_in_graph: bool,
 }
@@ -38,18 +45,28 @@ impl<D: Driver> Module<D> {
         let mut state = lock(&self.state);
         state.uses.add(turn, false)?;
         state.is_in_graph |= joins_graph;
-        if let Some((_, function)) = state.functions.iter().find(|(known, _)| *known == entry) {
-            return Ok(function.0);
+        let index = match state.functions.iter().position(|function| function.entry == entry) {
+            Some(index) => index,
+            None => {
+                state.functions.push(self.find(entry)?);
+                state.functions.len() - 1
+            }
+        };
+        let function = &mut state.functions[index];
+        if shared_bytes > function.most_shared_bytes {
+            // SAFETY: the module is loaded.
+            unsafe { self.gpu.driver.allow_shared_bytes(function.handle.0, shared_bytes) }?;
+            function.most_shared_bytes = shared_bytes;
         }
+        Ok(function.handle.0)
+    }
+
+    fn find(&self, entry: &'static str) -> Result<Function> {
         let name = CString::new(entry).map_err(|_| error!(Internal, "a kernel's name holds a NUL"))?;
-        let mut function = null_mut();
+        let mut handle = Handle(null_mut());
         // SAFETY: the module is loaded, and the name ends in NUL.
-        unsafe {
-            D::check((self.gpu.calls().find_function)(&mut function, self.handle.0, name.as_ptr()))?;
-            self.gpu.driver.allow_shared_bytes(function, shared_bytes)?;
-        }
-        state.functions.push((entry, Handle(function)));
-        Ok(function)
+        D::check(unsafe { (self.gpu.calls().find_function)(&mut handle.0, self.handle.0, name.as_ptr()) })?;
+        Ok(Function { entry, handle, most_shared_bytes: 0 })
     }
 }
 
