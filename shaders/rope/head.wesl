@@ -1,7 +1,7 @@
 // One head in workgroup memory. The whole workgroup makes each call, and the head is complete before and after it.
 
 import package::lib::element::Element;
-import package::lib::opaque::as_written;
+import package::lib::opaque::settled;
 import package::lib::plane as turns;
 import package::lib::quads::from_float;
 import package::lib::soft_float::magnitude;
@@ -28,7 +28,7 @@ var<workgroup> peaks: array<u32, THREADS>;
 fn norm_factors(thread: u32) -> vec2<f32> {
     var own = vec2(0.0);
     for (var col = thread; col < HEAD_DIM; col += THREADS) {
-        let both = as_written(head[col] * vec4(1.0, SHRINK, 0.0, 0.0)).xy;
+        let both = settled(head[col] * vec4(1.0, SHRINK, 0.0, 0.0)).xy;
         own += both * both;
     }
     sums[thread] = own;
