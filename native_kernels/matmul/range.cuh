@@ -16,7 +16,7 @@ template <class Of>
 constexpr bool LOSES_INFINITY = FP8_IS_FNUZ && is_fp8(OPERAND) && codec_of(Of::element) == Codec::TopOfHalf;
 
 // So does a tile of one row, in which each weight also meets zeros.
-constexpr bool MEETS_ZEROS = BLOCK_M == 1 && OPERAND != Element::F32;
+constexpr bool MEETS_ZEROS = BLOCK_M == 1 && bits_of(OPERAND) == 16;
 
 // Whether a sum can fail to be finite where the true one is.
 constexpr bool RECOMPUTES =

@@ -64,7 +64,7 @@ struct Tile {
         UNROLL
         for (u32 half = 0; half < 2; half++) {
             const u32 low = cols.word[2 * half], high = cols.word[2 * half + 1];
-            if constexpr (IS_TURING && TYPE != Element::F16) {
+            if constexpr (IS_TURING && codec_of(TYPE) != Codec::Half) {
                 multiply_by_shuffles(sums + 4 * half, rows.word, low, high);
             } else {
                 mma_16_bit<TYPE>(sums + 4 * half, rows.word, low, high);

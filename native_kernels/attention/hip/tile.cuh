@@ -12,14 +12,14 @@ constexpr bool LANES_HOLD_ALL_OF_K = false;
 #endif
 
 #if defined(__gfx908__)
-constexpr u32 INSTRUCTION_K = OPERAND == Element::F16 ? 16 : 8;
+constexpr u32 INSTRUCTION_K = codec_of(OPERAND) == Codec::Half ? 16 : 8;
 #else
 constexpr u32 INSTRUCTION_K = 16;
 #endif
 
 // This chip's f16 instruction takes subnormals as 0.
 #if defined(__gfx90a__)
-constexpr bool MULTIPLIES_IN_F32 = OPERAND == Element::F16;
+constexpr bool MULTIPLIES_IN_F32 = codec_of(OPERAND) == Codec::Half;
 #else
 constexpr bool MULTIPLIES_IN_F32 = false;
 #endif
