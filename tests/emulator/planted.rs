@@ -40,7 +40,7 @@ fn a_wrong_lane_layout() {
 
 #[test]
 fn a_block_scale_from_the_wrong_lane() {
-    let arguments = "--full --match block-scales/nvfp4:nvfp4:f32/stream";
+    let arguments = "--full --match block-scales/nvfp4:nvfp4:f32/tiled";
     is_caught("sm_120a", arguments, "2 * activations.scale_lanes + half", "2 * activations.scale_lanes");
 }
 
