@@ -26,7 +26,8 @@ DEVICE void announce_routes(const MatmulParams& params) {
 
 // The token's terms are added in the order of its routes.
 template <Element WEIGHT = ROUTE_WEIGHT> DEVICE void combine_vector(const MatmulParams& params, u32 token, u32 n) {
-    constexpr u32 IN_FLIGHT = 8;
+    // The kernel for one row has few registers.
+    constexpr u32 IN_FLIGHT = BLOCK_M == 1 ? 4 : 8;
     const u32 cols = params.b.rows;
     float sums[TERM_VECTOR] = {};
     if constexpr (TOTAL_ADDEND != Element::None) {

@@ -176,8 +176,13 @@ impl Resources {
 
     /// Past 1, the kernel is likely to spill.
     pub(super) fn register_load(&self, gpu: &Limits) -> f64 {
-        // A lane that holds all of a fragment's K also holds its f32 values while it splits them.
-        let stretch = if self.terms.a > 1 && gpu.fragment_copies > 1 { 0.9 } else { gpu.register_stretch };
+        let stretch = match self.terms.a {
+            // A lane that holds all of a fragment's K also holds its f32 values while it splits them.
+            2.. if gpu.fragment_copies > 1 => 0.9,
+            // Summing both terms for an offset leaves the compiler no slack.
+            2.. if self.sides[1].operand.format.shift() == Shift::Offset => gpu.register_stretch.min(1.0),
+            _ => gpu.register_stretch,
+        };
         f64::from(self.registers(gpu)) / f64::from(self.most_registers(gpu)) / stretch
     }
 
