@@ -5,6 +5,7 @@
 #include "constants.cuh"
 #include "lib/codecs.cuh"
 #include "lib/cuda/warp_matrices.cuh"
+#include "lib/widen.cuh"
 
 using Fragment = Words4;
 
@@ -64,7 +65,7 @@ struct Tile {
         UNROLL
         for (u32 half = 0; half < 2; half++) {
             const u32 low = cols.word[2 * half], high = cols.word[2 * half + 1];
-            if constexpr (IS_TURING && codec_of(TYPE) != Codec::Half) {
+            if constexpr (IS_TURING && !IS_F16<TYPE>) {
                 multiply_by_shuffles(sums + 4 * half, rows.word, low, high);
             } else {
                 mma_16_bit<TYPE>(sums + 4 * half, rows.word, low, high);

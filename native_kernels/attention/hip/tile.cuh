@@ -4,6 +4,7 @@
 
 #include "constants.cuh"
 #include "lib/hip/wave_matrices.cuh"
+#include "lib/widen.cuh"
 
 #if defined(__GFX11__)
 constexpr bool LANES_HOLD_ALL_OF_K = true;
@@ -12,14 +13,14 @@ constexpr bool LANES_HOLD_ALL_OF_K = false;
 #endif
 
 #if defined(__gfx908__)
-constexpr u32 INSTRUCTION_K = codec_of(OPERAND) == Codec::Half ? 16 : 8;
+constexpr u32 INSTRUCTION_K = IS_F16<OPERAND> ? 16 : 8;
 #else
 constexpr u32 INSTRUCTION_K = 16;
 #endif
 
 // This chip's f16 instruction takes subnormals as 0.
 #if defined(__gfx90a__)
-constexpr bool MULTIPLIES_IN_F32 = codec_of(OPERAND) == Codec::Half;
+constexpr bool MULTIPLIES_IN_F32 = IS_F16<OPERAND>;
 #else
 constexpr bool MULTIPLIES_IN_F32 = false;
 #endif
