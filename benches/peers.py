@@ -1,5 +1,6 @@
 """Other libraries' matmuls on CUDA, and a clock that treats them as `tilemul bench` treats its own."""
 
+import functools
 import statistics
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -21,18 +22,29 @@ def sets_for(input_bytes: float) -> int:
     return min(max(round(ROTATION_BYTES / input_bytes + 0.5), 2), MOST_SETS)
 
 
+@functools.cache
+def first_capture() -> tuple[torch.cuda.Stream, torch.cuda.CUDAGraph]:
+    """All graphs share this one's stream and memory, which would take longer to allocate than they do to time."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream):
+        torch.zeros(1, device="cuda")
+    return stream, graph
+
+
 @torch.no_grad()
 def microseconds(calls: Sequence[Call]) -> float:
     """The time of one call, as the median over replays of a graph that holds them all."""
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    (stream, first), graph = first_capture(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     # Compiling and growing a workspace must be over before the capture, and on its stream.
     with torch.cuda.stream(stream):
         for call in calls:
             call()
-    with torch.cuda.graph(graph, stream=stream):
+        graph.capture_begin(first.pool())
         for call in calls:
             call()
+        graph.capture_end()
+    stream.synchronize()
 
     def replay() -> float:
         before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))

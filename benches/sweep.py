@@ -1,15 +1,13 @@
 #!/usr/bin/env python3
 """Times the matmuls of three models' layers from M = 1 to 8192, beside the best peer for each pair of formats.
 
-`measure` needs PyTorch and Humming, and goes on where an earlier run left TIMES. `judge` lists the points that trail
-their peer, and the cliffs. `draw` needs matplotlib.
+`measure` needs our Python package, PyTorch and Humming, and goes on where an earlier run left TIMES. `judge` lists the
+points that trail their peer, and the cliffs. `draw` needs matplotlib.
 """
 
 import argparse
-import functools
 import itertools
 import json
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -46,33 +44,18 @@ def read(times: Path) -> list[Point]:
     return [Point(**json.loads(line)) for line in times.read_text().splitlines()]
 
 
-def peer_times(pair: str, n: int, k: int) -> Iterator[float]:
-    import peers
-    import torch
+def measure(times: Path, wanted: str) -> None:
+    import contest
 
-    make, weight_bytes, dtype = {
-        BF16: (peers.cublas_bf16, 2.0, torch.bfloat16),
-        BLOCK_FP8: (peers.cublas_block_fp8, 1.0, torch.float8_e4m3fn),
-        INT4: (peers.humming_int4, 0.5, torch.bfloat16),
-    }[pair]
-    linears = [make(peers.normal(n, k)) for _ in range(peers.sets_for(n * k * weight_bytes))]
-    for m in ROWS:
-        # cuBLAS wants the scales of whole fours of rows.
-        rows = m + -m % 4 if pair == BLOCK_FP8 else m
-        sets = linears[: peers.sets_for((rows * dtype.itemsize + n * weight_bytes) * k)]
-        yield peers.microseconds([functools.partial(linear, peers.normal(rows, k).to(dtype)) for linear in sets])
-
-
-def measure(times: Path, tilemul: str) -> None:
     times.touch()
     done = {(point.pair, point.n, point.k) for point in read(times)}
     for pair, (n, k) in itertools.product(PEERS, itertools.chain(*MODELS.values())):
-        if (pair, n, k) in done:
+        name = f"{pair}:Mx{n}x{k}"
+        if (pair, n, k) in done or wanted not in name:
             continue
-        print(f"{pair}:Mx{n}x{k}", file=sys.stderr)
-        command = [tilemul, "bench", "--backend", "cuda", "--json", *(case(pair, m, n, k) for m in ROWS)]
-        results = zip(ROWS, json.loads(subprocess.check_output(command)), peer_times(pair, n, k), strict=True)
-        points = [Point(pair, m, n, k, ours["micros"], theirs, ours["device"]) for m, ours, theirs in results]
+        print(name, file=sys.stderr)
+        results = zip(ROWS, contest.times(pair, ROWS, n, k), strict=True)
+        points = [Point(pair, m, n, k, ours, theirs, contest.DEVICE) for m, (ours, theirs) in results]
         with times.open("a") as file:
             file.writelines(json.dumps(point._asdict()) + "\n" for point in points)
 
@@ -121,11 +104,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("step", choices=["measure", "judge", "draw"])
     parser.add_argument("times", type=Path, metavar="TIMES", help="a file with a line of JSON for each point")
-    parser.add_argument("--tilemul", default="tilemul", help="the command to measure")
+    parser.add_argument("--match", default="", help="measure only the A:B:MxNxK that hold this text")
     parser.add_argument("--picture", type=Path, default="sweep.svg", help="the SVG file to draw")
     arguments = parser.parse_args()
     if arguments.step == "measure":
-        measure(arguments.times, arguments.tilemul)
+        measure(arguments.times, arguments.match)
     elif arguments.step == "draw":
         draw(read(arguments.times), arguments.picture)
     else:
