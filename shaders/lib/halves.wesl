@@ -30,6 +30,12 @@ fn halves_int8(word: u32) -> vec4<f16> {
     return halves_as_written(as_halves(spread_bytes(word) ^ vec2(0x64806480u)) - 1152.0);
 }
 
+// In the order 0, 2, 1, 3, for which no byte has to move far.
+fn swapped_halves_int8(word: u32) -> vec4<f16> {
+    let codes = vec2(word, word >> 8u) & vec2(0x00FF00FFu);
+    return halves_as_written(as_halves(codes ^ in_registers(vec4(0x64806480u)).xy) - 1152.0);
+}
+
 fn halves_int4(word: u32) -> vec4<f16> {
     let twice = (word & 0xFFFFu) * 0x10001u;
     let codes = vec2(twice, twice >> 8u) & vec2(0x00F0000Fu);

@@ -20,7 +20,7 @@ fn emit(in_tile: vec3<u32>, work: Work, sums: vec4<Total>) {
     @else finish(at, sums);
 }
 
-// The dispatches or laps that cover a long K run in order, and each adds to the last.
+// The dispatches that cover a long K run in order, and each adds to the last.
 fn add_to_partial(at: vec3<u32>, work: Work, sums: vec4<Total>) {
     let unit = partial::index_at(vec3(at.x, at.y * SPLIT_K + work.split, at.z));
     let inside = quad_within(at.z, params.start.col, params.end.col);

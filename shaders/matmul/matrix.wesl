@@ -4,12 +4,12 @@
 import package::lib::launch::{Workgroup, workgroup_index};
 import package::matmul::emit::emit_untaken;
 import package::matmul::matrix::drain::{
-    DRAIN_WIDTH, HAS_BOOSTS, drain, emit_doubtful, emit_drained, leave_doubts, summaries_of_cols,
+    DRAIN_WIDTH, HAS_BOOSTS, Lap, drain, emit_doubtful, emit_drained, leave_doubts, summaries_of_cols,
 };
 import package::matmul::matrix::fragments::{COLS, FRAGMENT, PARTS, ROWS, Sums, WARPS, warp_origin};
 import package::matmul::matrix::tile as a;
 import package::matmul::matrix::tile as b;
-import package::matmul::options::{BLOCK_K, IS_PARTIAL, IS_ROUTED, SUMS_INTEGERS, THREADS, WARP_K, WARP_M, WARP_N};
+import package::matmul::options::{BLOCK_K, IS_ROUTED, SUMS_INTEGERS, THREADS, WARP_K, WARP_M, WARP_N};
 import package::matmul::stage::{FETCHES_IN_BURSTS, STAGES, Stage, fetch_stage, put_stage, start_stages};
 import package::matmul::work::{Work, has_no_tile, locate_work};
 
@@ -21,7 +21,7 @@ enable wgpu_cooperative_matrix;
 // A second pass takes the exact path.
 @param const LEAVES_DOUBTS = true;
 
-fn multiply(work: Work, thread: u32, subgroup: u32) {
+fn multiply(work: Work, lap: Lap, thread: u32, subgroup: u32) {
     // A driver may choose narrower subgroups than its widest. The extra ones repeat the others' work.
     let warp = subgroup % WARPS;
     let mine = warp_origin(warp);
@@ -80,7 +80,7 @@ fn multiply(work: Work, thread: u32, subgroup: u32) {
         for (var row = 0u; row < WARP_M; row += WARP_K) {
             coopStoreT(sums[0], &drain[warp * FRAGMENT / DRAIN_WIDTH], WARP_K / DRAIN_WIDTH);
             @unroll for (var i = 1u; i < ROWS; i++) { sums[(i - 1u) * COLS] = sums[i * COLS]; }
-            emit_drained(work, thread, vec2(row, col), cols);
+            emit_drained(work, lap, thread, vec2(row, col), cols);
         }
         @unroll for (var i = 0u; i < ROWS * COLS; i++) {
             @if(i % COLS > 0u) sums[i - 1u] = sums[i];
@@ -95,16 +95,18 @@ fn main(group: Workgroup, @builtin(local_invocation_index) thread: u32, @builtin
         emit_untaken(work, thread);
         return;
     }
-    let k_end = work.k_end;
-    // Sums of integers are handed on after each lap of EXACT_K.
-    @if(IS_PARTIAL && SUMS_INTEGERS) loop {
-        work.k_end = min(work.k_start + EXACT_K, k_end);
-        multiply(work, thread, subgroup);
-        if work.k_end == k_end { break; }
-        work.k_start = work.k_end;
-        work.is_first = false;
+    // Sums of integers leave f32 after each lap of EXACT_K.
+    @if(SUMS_INTEGERS) {
+        let k_end = work.k_end;
+        var lap = Lap(true, false);
+        for (; !lap.is_last; work.k_start += EXACT_K) {
+            work.k_end = min(work.k_start + EXACT_K, k_end);
+            lap.is_last = work.k_end == k_end;
+            multiply(work, lap, thread, subgroup);
+            lap.is_first = false;
+        }
     }
-    @else multiply(work, thread, subgroup);
+    @else multiply(work, Lap(true, true), thread, subgroup);
 
     @if(LEAVES_DOUBTS) leave_doubts(work, workgroup_index(group), thread);
     @elif(HAS_BOOSTS) emit_doubtful(work, thread);

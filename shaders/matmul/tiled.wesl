@@ -10,6 +10,9 @@ import package::matmul::tiled::tile as a;
 import package::matmul::tiled::tile as b;
 import package::matmul::work::{Work, has_no_tile, locate_work};
 
+// One step's loads can then start during the last one's products, for a longer compile.
+@param const UNROLLS_STAGE = true;
+
 // A workgroup's invocations, and an invocation's patches, along M and N.
 const THREADS_M = BLOCK_M / WARP_M;
 const THREADS_N = BLOCK_N / WARP_N;
@@ -23,7 +26,7 @@ alias Patches = array<Patch, ROWS * COLS>;
 
 // Adds the products of the stage that is in workgroup memory.
 fn add_products(products: ptr<function, PatchProducts>, mine: vec2<u32>) {
-    for (var q = 0u; q < BLOCK_K / WARP_K; q++) {
+    @unroll(UNROLLS_STAGE) for (var q = 0u; q < BLOCK_K / WARP_K; q++) {
         @unroll var right: array<Cells, COLS>;
         @unroll for (var j = 0u; j < COLS; j++) { right[j] = b::cells_along_rows(mine.y + j * THREADS_N, q); }
         @unroll for (var i = 0u; i < ROWS; i++) {

@@ -8,7 +8,7 @@ import package::matmul::matrix::boost as b;
 import package::matmul::matrix::doubt::{emit_exactly, has_doubt};
 import package::matmul::matrix::fragments::{COLS, FRAGMENT, K1, ROWS, WARPS, warp_origin};
 import package::matmul::matrix::summary::{boost_of, boosts_of};
-import package::matmul::options::{THREADS, Total, WARP_K};
+import package::matmul::options::{SUMS_INTEGERS, THREADS, Total, WARP_K};
 import package::matmul::pairs::HAS_TWINS;
 import package::matmul::range::{rescaled, wide_product};
 import package::matmul::work::Work;
@@ -27,6 +27,12 @@ const_assert 32u * DOUBT_WORDS >= ROWS * COLS * QUADS;
 
 // A bit for each of this invocation's quads that is left for the exact path, in the order of draining.
 var<private> doubts: array<u32, DOUBT_WORDS>;
+
+// One pass over some of a workgroup's K. Only sums of integers take several.
+struct Lap { is_first: bool, is_last: bool }
+
+// The sums of the laps so far, for each of this invocation's quads.
+@if(SUMS_INTEGERS) var<private> carried: array<vec4<i32>, ROWS * COLS * QUADS>;
 
 // Where an invocation's quad `q` starts in the drain.
 fn drain_index(thread: u32, q: u32) -> u32 { return 4u * (thread + q * THREADS) % DRAINED; }
@@ -65,7 +71,7 @@ fn without_boosts(sums: vec4<f32>, batch: u32, row: u32, cols: vec4<u32>) -> vec
 }
 
 // Emits the fragments that the subgroups have just stored, but for any quad that is in doubt.
-fn emit_drained(work: Work, thread: u32, corner: vec2<u32>, cols: array<vec4<u32>, QUADS>) {
+fn emit_drained(work: Work, lap: Lap, thread: u32, corner: vec2<u32>, cols: array<vec4<u32>, QUADS>) {
     // Start the loads of the rows' summaries.
     @unroll var rows: array<u32, QUADS>;
     @unroll for (var q = 0u; q < QUADS; q++) {
@@ -82,9 +88,14 @@ fn emit_drained(work: Work, thread: u32, corner: vec2<u32>, cols: array<vec4<u32
 
     @unroll for (var q = 0u; q < QUADS; q++) {
         let at = output_place(work, thread, q, corner);
-        @if(!HAS_BOOSTS) emit(at, work, vec4<Total>(quads[q]));
+        let number = (corner.y / WARP_K * ROWS + corner.x / WARP_K) * QUADS + q;
+        @if(SUMS_INTEGERS) {
+            var sums = vec4<i32>(quads[q]);
+            if !lap.is_first { sums += carried[number]; }
+            if lap.is_last { emit(at, work, vec4<Total>(sums)); } else { carried[number] = sums; }
+        }
+        @elif(!HAS_BOOSTS) emit(at, work, quads[q]);
         @else if has_doubt(at, quads[q], rows[q], cols[q]) {
-            let number = (corner.y / WARP_K * ROWS + corner.x / WARP_K) * QUADS + q;
             doubts[number / 32u % DOUBT_WORDS] |= 1u << (number % 32u);
         } else {
             emit(at, work, without_boosts(quads[q], at.x, rows[q], cols[q]));

@@ -1,7 +1,7 @@
 // One operand's stage in workgroup memory, as f16. A tile keeps its operand's own orientation. Its lines are padded by
 // 16 bytes, so that they start in different banks.
 
-import package::lib::halves::as_halves;
+import package::lib::halves::{as_halves, swapped_halves_int8};
 import package::lib::opaque::in_registers;
 import package::lib::rule::ZERO_POINT;
 import package::lib::soft_float::INFINITY;
@@ -21,6 +21,8 @@ enable f16;
 enable wgpu_cooperative_matrix;
 
 @instance const IS_RIGHT = false;
+// Both operands are plain int8 along K, so they can take each quad in the same other order.
+@param const SWAPS_BYTES = false;
 
 @if(IS_RIGHT) alias Fragment = Right;
 @else alias Fragment = Left;
@@ -70,6 +72,7 @@ fn rounded(values: vec4<f32>) -> vec2<u32> { return vec2(pack2x16float(values.xy
 fn halves(run: Run, q: u32, boosts: vec4<f32>) -> vec4<f16> {
     var values: vec4<f16>;
     @if(IS_HALF) values = to_halves(packed(run.codes, q));
+    @elif(SWAPS_BYTES) values = swapped_halves_int8(packed(run.codes, q));
     @elif(SCALES_IN_F16 && RUN_HAS_ITS_SCALING) {
         let scaling = run_scaling(run, q);
         let scales = boosted_scales(boosts, scaling.scale);
@@ -81,7 +84,7 @@ fn halves(run: Run, q: u32, boosts: vec4<f32>) -> vec4<f16> {
         }
     }
     @else values = as_halves(rounded(quad_times(run, q, boosts)));
-    @if(RAGGED_K) values = select(vec4<f16>(), values, inside(run, q));
+    @if(RAGGED_K) values = select(vec4<f16>(), values, select(inside(run, q), inside(run, q).xzyw, SWAPS_BYTES));
     return values;
 }
 

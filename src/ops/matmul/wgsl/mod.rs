@@ -14,7 +14,7 @@ use planes::Planes;
 use product::{ByToken, Product, SecondLook};
 
 use super::plan::Plan;
-use super::plan::webgpu::{WgslPlan, longest_k};
+use super::plan::webgpu::WgslPlan;
 use super::{MatmulCall, MatmulKernel};
 use crate::Result;
 use crate::backend::arguments;
@@ -113,7 +113,7 @@ impl WgslKernel for MatmulKernel {
         let scalars = Scalars::new(call, &job);
         let piece_k = class.longest_k().min(if outgrows_i32 { INTEGER_PIECE_K } else { u64::MAX });
 
-        if (!product.is_partial || by_token.is_some()) && k <= longest_k(class, &signature, &plan) {
+        if (!product.is_partial || by_token.is_some()) && k <= piece_k {
             let bindings = planes.operands().and(planes.epilogue(Axis::ROW.per(finish.top)));
             let pieces = script.cut(job, &bindings, piece_k)?;
             match by_token {

@@ -4,14 +4,14 @@ use super::Scalars;
 use super::finish::{Finish, Reduction};
 use super::operand::Reading;
 use crate::backend::wgsl::{Access, Grid, Module, Shader};
-use crate::format::Element;
-use crate::hardware::{Adapter, Instruction};
+use crate::format::{Element, Format};
+use crate::hardware::{Adapter, Class, Instruction};
 use crate::ops::matmul::plan::webgpu::{
     EXACT_K, MainLoop, WgslPlan, combining_teams, guards_range, is_boosted, is_lifted, lifts_codes, operand_bindings,
     run_length, stage_parts, threads,
 };
 use crate::ops::matmul::plan::{Scales, Scheduler, Signature};
-use crate::plan::Order;
+use crate::plan::{Operand, Order};
 
 /// The pass that multiplies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,6 +28,8 @@ pub(super) struct Product {
     pub leaves_doubts: bool,
     /// Each of B's super-blocks has a record that is one aligned vector.
     pub loads_whole_records: bool,
+    /// The tiled shader has no loop within a stage.
+    pub unrolls_stage: bool,
 }
 
 /// The pass that does those sums again, exactly.
@@ -53,6 +55,7 @@ impl Product {
             ragged_k: false,
             leaves_doubts: false,
             loads_whole_records: false,
+            unrolls_stage: adapter.class == Class::Discrete,
         };
         Self { is_partial: plan.split_k > 1 || whole.bindings() > adapter.bindings || finish.combines(), ..whole }
     }
@@ -125,6 +128,10 @@ impl Product {
     }
 }
 
+fn is_bytes_along_k(operand: &Operand) -> bool {
+    operand.format == Format::INT8 && !operand.transposed
+}
+
 impl Shader for Product {
     type Scalars = Scalars;
 
@@ -177,6 +184,7 @@ impl Product {
             .constant("RAGGED_K", ragged_k)
             .constant("GUARDS_RANGE", guards_range(&signature))
             .constant("SUMS_INTEGERS", signature.is_exact())
+            .constant("UNROLLS_STAGE", self.unrolls_stage)
             .constant("IS_SORTED", true);
         if let Some(pipeline) = plan.pipeline() {
             module
@@ -187,6 +195,7 @@ impl Product {
             module
                 .constant("K1", a_k1)
                 .constant("EXACT_K", EXACT_K)
+                .constant("SWAPS_BYTES", [signature.a, signature.b].iter().all(is_bytes_along_k))
                 .constant("PARTS", stage_parts(&signature, &plan))
                 .constant("HAS_BOOSTS", self.has_boosts())
                 .constant("DOUBT_WORDS", self.doubt_words())

@@ -3,8 +3,7 @@
 use super::matrix::WORKING_REGISTERS;
 use super::stream::has_long_runs;
 use super::{
-    MainLoop, Pipeline, WgslPlan, combining_teams, is_boosted, longest_k, stage_parts, staging_registers, threads,
-    workgroup_bytes,
+    MainLoop, Pipeline, WgslPlan, combining_teams, is_boosted, stage_parts, staging_registers, threads, workgroup_bytes,
 };
 use crate::hardware::{Adapter, Class, Instruction};
 use crate::ops::matmul::plan::{Problem, Scales, Scheduler};
@@ -151,7 +150,10 @@ fn computing(adapter: &Adapter, problem: &Problem, plan: &WgslPlan) -> f64 {
     let by_registers = (core_registers / threads / registers).floor();
     let residents = by_registers.min(by_memory.into()).min(per_core).max(1.0);
     let fullness = residents * threads / BUSY_THREADS;
-    let busy = if plan.streams() { fullness / (fullness + 1.0) } else { fullness.clamp(0.25, 1.0) };
+    // A streaming invocation with several rows of A has more to do for each wait, as long as A stays in the caches.
+    let is_small_batch = adapter.class == Class::Discrete && problem.rows() <= 16.0 && block.m >= 4;
+    let waiting = if is_small_batch && problem.signature.routed.is_none() { 0.25 } else { 1.0 };
+    let busy = if plan.streams() { fullness / (fullness + waiting) } else { fullness.clamp(0.25, 1.0) };
     let idle =
         (per_core / residents).ceil() * steps * idling(plan, stage_parts.into(), residents, residents * step / busy);
     let is_routed_on_matrices = problem.signature.routed.is_some() && plan.instruction.is_cooperative();
@@ -167,7 +169,7 @@ pub(super) fn micros(adapter: &Adapter, problem: &Problem, plan: &WgslPlan) -> f
     let reading = (bytes(signature.a, rows) + bytes(signature.b, problem.matrices() * n)) / bandwidth;
 
     let pass = |bytes: f64| DISPATCH_MICROS + bytes / bandwidth;
-    let rounds = (k / longest_k(adapter.class, &signature, plan) as f64).ceil();
+    let rounds = (k / adapter.class.longest_k() as f64).ceil();
     let is_combined = signature.route_weight().is_some();
     let combines_later = is_combined && combining_teams(adapter, &signature, plan).is_none();
     let reducing = if rounds * splits > 1.0 || combines_later { pass(rounds * 8.0 * rows * n * splits) } else { 0.0 };

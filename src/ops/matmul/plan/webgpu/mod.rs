@@ -109,12 +109,6 @@ pub(crate) fn operand_bindings(signature: &Signature, plan: &WgslPlan, has_twins
     of(signature.a) + of(signature.b) * (1 + usize::from(has_twins)) + usize::from(signature.routed.is_some())
 }
 
-/// The most K that workgroups sum before they must store partial sums.
-pub(crate) fn longest_k(class: Class, signature: &Signature, plan: &WgslPlan) -> u64 {
-    let sums_integers_in_f32 = signature.is_exact() && plan.instruction.is_cooperative();
-    class.longest_k().min(if sums_integers_in_f32 { u64::from(EXACT_K * plan.split_k) } else { u64::MAX })
-}
-
 fn workgroup_bytes(adapter: &Adapter, signature: &Signature, plan: &WgslPlan) -> u32 {
     let tiles = match plan.main_loop {
         MainLoop::Stream if plan.instruction == Instruction::FmaSubgroup => {
