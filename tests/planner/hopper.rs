@@ -86,3 +86,16 @@ fn dense_weights_come_in_long_stages_up_to_128_rows() {
         assert!(stage_k >= 128, "{m} rows get {plan:?}");
     }
 }
+
+/// Blocks that are each at another K share no loads, and these operands are too large for L2.
+#[test]
+fn a_long_k_is_not_cut_unevenly() {
+    let h100 = Hardware::named("h100").unwrap();
+    for m in [380, 512, 700] {
+        let plan = plan(&format!("bf16:bf16:{m}x5120x25600"), &h100);
+        let tile: Vec<u32> = text(&plan["block"]).split('x').map(|side| side.parse().unwrap()).collect();
+        let (tiles, split_k) = (u32::div_ceil(m, tile[0]) * 5120_u32.div_ceil(tile[1]), text(&plan["split_k"]));
+        let is_uneven = tiles < 132 && split_k.parse::<u32>().unwrap() * tiles > 132;
+        assert!(!is_uneven, "{m} rows get {plan:?}");
+    }
+}

@@ -52,6 +52,7 @@ pub(super) fn add(cases: &mut Cases) {
     add_packed(cases);
     add_vectors(cases);
     add_narrow_tiles(cases);
+    add_rare_tiles(cases);
     add_weights_for_fp8(cases);
 }
 
@@ -106,20 +107,55 @@ fn add_narrow_tiles(cases: &mut Cases) {
             let product = pick(rng, &[product, product.prepared()]);
             let product = Product { output, output_alignment, addend: Some(Addend::Output), ..product };
             let fields = [
-                ("family", "persistent"),
-                ("block", &format!("{m}x{n}x64")),
+                ("block", &*format!("{m}x{n}x64")),
                 ("cluster", pick(rng, if m % 16 == 0 { &["1", "2"] } else { &["1"] })),
                 ("split_k", pick(rng, &["1", "3"])),
                 ("store", pick(rng, &["shuffle", "shuffle", "shuffle", "direct"])),
             ];
-            let Ok(pins) = fields.iter().try_fold(cases.pins, |pins, (field, value)| pin(pins, field, value)) else {
-                return;
-            };
-            let plan = runnable(cases.hardware, &product, PREFILL[2], &pins).first().copied();
-            group.extend(plan.map(|plan| pinned_case(format!("narrow/{m}x{n}/{product}"), product, Some(plan))));
+            group.extend(persistent_case(cases, &format!("narrow/{m}x{n}"), product, &fields));
         }
     }
     cases.add(group.len().min(2), group);
+}
+
+/// Hopper's tiles that only some sizes of N get, with three warpgroups or with two bands.
+fn add_rare_tiles(cases: &mut Cases) {
+    const PLAIN: &str = "bf16:bf16 f16:f16";
+    const LIGHT: &str = "bf16:int4-g128 f16:int4-g128-f16-zp bf16:int4-row bf16:int4-g128-offset";
+    const SWAPPED: &str = "e4m3-g128:e4m3-128x128 int8-g128:int8-128x128 e4m3-g128:e4m3-tensor";
+    let mut group = Vec::new();
+    for (names, block, warp) in [
+        (PLAIN, "128x192x64", "128x16x64"),
+        (PLAIN, "176x64x64", "176x16x64"),
+        (LIGHT, "128x192x128", "128x16x128"),
+        (LIGHT, "8x128x512", "8x32x256"),
+        (LIGHT, "16x128x512", "16x32x256"),
+        (LIGHT, "32x256x256", "32x32x256"),
+        (SWAPPED, "128x192x128", "16x192x128"),
+        (SWAPPED, "192x128x128", "16x128x128"),
+        (SWAPPED, "64x192x128", "16x192x128"),
+    ] {
+        for product in pairs(names).into_iter().map(Product::new) {
+            let mut product = if names == PLAIN { product } else { product.prepared() };
+            let rng = &mut cases.rng;
+            if rng.bool() {
+                (product.bias, product.addend) = (Some(pick(rng, &FLOATS)), Some(Addend::Output));
+            }
+            (product.output, product.output_alignment) = (pick(rng, &FLOATS), pick(rng, &[ALIGNED, ALIGNED, 4]));
+            let cluster = if names == SWAPPED { pick(rng, &["1", "2"]) } else { "1" };
+            let fields = [("block", block), ("warp", warp), ("cluster", cluster), ("split_k", pick(rng, &["1", "3"]))];
+            group.extend(persistent_case(cases, &format!("rare/{block}"), product, &fields));
+        }
+    }
+    cases.add(group.len().min(2), group);
+}
+
+/// A case on the persistent kernel with these fields, if the device has such a plan.
+fn persistent_case(cases: &Cases, group: &str, product: Product, fields: &[(&str, &str)]) -> Option<Case> {
+    let mut fields = [("family", "persistent")].iter().chain(fields);
+    let pins = fields.try_fold(cases.pins, |pins, (field, value)| pin(pins, field, value)).ok()?;
+    let plan = *runnable(cases.hardware, &product, PREFILL[2], &pins).first()?;
+    Some(pinned_case(format!("{group}/{product}"), product, Some(plan)))
 }
 
 /// A weight that was prepared for fp8 activations, and meets others.

@@ -45,10 +45,12 @@ fn offered(hardware: &Hardware, problem: &Problem, pins: &MatmulPins) -> Vec<Can
 
 fn ranked(hardware: &Hardware, problem: &Problem, pins: &MatmulPins) -> Vec<Candidate<Plan>> {
     // The estimates for different kernels are not exact enough to compare.
-    let precedence = |plan: &Plan| match plan {
-        Plan::Vector(_) => 0,
-        Plan::Persistent(_) => 1,
-        _ => 2,
+    let streams = matches!(&hardware.architecture, Architecture::Nvidia(gpu) if hopper::yields_to_stream(gpu, problem));
+    let precedence = |plan: &Plan| match plan.family() {
+        Family::Vector => 0,
+        Family::Stream if streams => 1,
+        Family::Persistent => 2,
+        _ => 3,
     };
     rank(offered(hardware, problem, pins), pins, precedence)
 }

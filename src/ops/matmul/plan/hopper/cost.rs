@@ -1,6 +1,6 @@
 //! How long a persistent plan takes. The figures are fitted to an H200.
 
-use super::{Layout, PersistentPlan, Schedule, side};
+use super::{Layout, PersistentPlan, Schedule, is_dense, side};
 use crate::format::{Element, Format, Shape};
 use crate::hardware::NvidiaGpu;
 use crate::ops::matmul::plan::{Problem, Scales, Terms};
@@ -12,8 +12,12 @@ const SUSTAINED_BANDWIDTH: f64 = 0.85;
 /// From the end of the kernel before to the first full stage.
 const START_CLOCKS: f64 = 3500.0;
 const STAGE_CLOCKS: f64 = 60.0;
-/// What TMA brings to one multiprocessor.
-const LOADED_BYTES_PER_CLOCK: f64 = 50.0;
+/// What TMA brings to one multiprocessor, of A and of B. It is more if `wgmma` reads both where they land.
+const LOADED_BYTES_PER_CLOCK: [f64; 2] = [50.0, 50.0];
+const IN_PLACE_BYTES_PER_CLOCK: [f64; 2] = [60.0, 54.0];
+/// What the L2 cache keeps of operands that every multiprocessor reads, and the share of the rest that it misses.
+const CACHED_BYTES: f64 = 20e6;
+const MOST_MISSED: f64 = 0.75;
 const STORED_SUMS_PER_CLOCK: f64 = 16.0;
 /// Finding a routed tile, and where its rows go.
 const ROUTED_TILE_CLOCKS: f64 = 1000.0;
@@ -78,9 +82,16 @@ fn instruction_clocks(layout: &Layout) -> f64 {
             let waiting = if scales_both { 2.1 * groups_per_instruction.powi(2) } else { 0.0 };
             // Each piece reads the weights again.
             let narrow_pieces = if warp.n == 32 && block.m > 32 && layout.piece_m() == 32 { 1.0 } else { 0.0 };
-            (28.0 + 0.42 * width) * (1.0 + scaling + waiting + narrow_pieces)
+            // More of the scaling is hidden by a third warpgroup, or by a second wide piece.
+            let overlap = match (layout.is_swapped, layout.consumers(), block.m) {
+                (true, 3, _) => 0.85,
+                (true, _, 256) => 0.95,
+                _ => 1.0,
+            };
+            (28.0 + 0.42 * width) * (1.0 + scaling + waiting + narrow_pieces) * overlap
         }
         _ if is_decoded => 28.0 + 0.42 * width + slow_decoding,
+        _ if is_dense(&layout.signature) => 10.0 + 0.48 * width,
         _ => 10.0 + 0.52 * width,
     };
     let clocks = clocks + splitting_clocks(layout);
@@ -111,11 +122,30 @@ fn overlapped(first: f64, second: f64) -> f64 {
     first.max(second) + 0.04 * first.min(second)
 }
 
+/// What the last round reads from memory, if its tiles are cut unevenly. No two blocks are then at the same K at once,
+/// so they share only what stays in L2.
+fn scattered_bytes(problem: &Problem, layout: &Layout, schedule: &Schedule) -> f64 {
+    let PersistentPlan { block, cluster, tile_order, .. } = layout.plan;
+    let Schedule { cut_tiles, cutting_clusters, tiles_m, .. } = *schedule;
+    if cut_tiles == 0 || cutting_clusters.is_multiple_of(cut_tiles) || tiles_m == 1 || layout.signature.routed.is_some()
+    {
+        return 0.0;
+    }
+    let bytes = |operand: Operand, rows: u32| operand.format.element.bytes(u64::from(rows) * problem.k as u64) as f64;
+    let (of_a, of_b) = (bytes(layout.staged_a, layout.tile_m), bytes(layout.staged_b, cluster * block.n));
+    let down = tiles_m.min(tile_order).min(cut_tiles);
+    let distinct = f64::from(down) * of_a + f64::from(cut_tiles.div_ceil(down)) * of_b;
+    let missed = MOST_MISSED * (1.0 - CACHED_BYTES / distinct).max(0.0);
+    distinct + missed * (f64::from(cut_tiles) * (of_a + of_b) - distinct)
+}
+
 pub(super) fn micros(gpu: &NvidiaGpu, problem: &Problem, layout: &Layout) -> f64 {
     let PersistentPlan { block, instruction, .. } = layout.plan;
     let schedule = Schedule::new(gpu, layout, problem.tiled_extents(block.m));
     let math = f64::from(block.n / 64 * block.k / instruction.operand().1) * instruction_clocks(layout);
-    let loading = f64::from(layout.loaded_bytes()) / LOADED_BYTES_PER_CLOCK;
+    let is_in_place = layout.is_swapped || is_dense(&layout.signature);
+    let rates = if is_in_place { IN_PLACE_BYTES_PER_CLOCK } else { LOADED_BYTES_PER_CLOCK };
+    let loading = layout.loaded_bytes().into_iter().zip(rates).map(|(bytes, rate)| f64::from(bytes) / rate).sum();
     let stage = overlapped(with_shallow_steps(layout, math).max(loading), gathering_clocks(layout)) + STAGE_CLOCKS;
 
     let rounds = schedule.whole_tiles.div_ceil(schedule.clusters.into()) as f64;
@@ -136,19 +166,26 @@ pub(super) fn micros(gpu: &NvidiaGpu, problem: &Problem, layout: &Layout) -> f64
     let joining = joins * (JOIN_CLOCKS + sums * (6.0 + parts) / 8.0 / JOINED_SUMS_PER_CLOCK);
 
     let clocks_per_micro = SUSTAINED_CLOCK * f64::from(gpu.clock_mhz);
-    let weights = problem.matrices() * layout.staged_b.format.bytes(Shape::from([problem.n, problem.k])) as f64;
+    // The caller's weights, and the tiles that read each of them.
+    let (weights, rows, readers) = match layout.is_swapped {
+        true => (layout.staged_a, problem.m, f64::from(schedule.tiles_n * layout.plan.cluster)),
+        false => (layout.staged_b, problem.n, problem.row_tiles(layout.tile_m) / problem.matrices()),
+    };
+    let weights = problem.matrices() * weights.format.bytes(Shape::from([rows, problem.k])) as f64;
     let joined = if schedule.cut_tiles > 0 {
         4.0 * sums * f64::from(schedule.cutting_clusters * layout.plan.cluster)
     } else {
         0.0
     };
     // Blocks that read the same weights drift apart, and then miss some of them in L2.
-    let rereading = if problem.row_tiles(layout.tile_m) > 1.5 * problem.matrices() { 1.15 } else { 1.0 };
+    let rereading = if readers > 1.5 { 1.15 } else { 1.0 };
     let bytes_per_micro = SUSTAINED_BANDWIDTH * 1e3 * f64::from(gpu.gigabytes_per_second);
     let memory = (rereading * weights + joined) / bytes_per_micro;
+    let cut_micros = f64::from(cut_stages) * stage / clocks_per_micro;
+    let starving = (scattered_bytes(problem, layout, &schedule) / bytes_per_micro - cut_micros).max(0.0);
     // With nothing to decode, warps on their own keep up with `wgmma` only for one instruction's rows.
     let lag = if layout.is_by_warps() && !layout.is_decoded() && problem.rows_per_matrix() > 16 { 1.15 } else { 1.0 };
-    lag * overlapped(busy / clocks_per_micro, memory)
+    lag * overlapped(busy / clocks_per_micro + starving, memory)
         + (START_CLOCKS + stores + joining) / clocks_per_micro
         + widened_bytes(problem, layout) / bytes_per_micro
 }

@@ -218,21 +218,18 @@ impl Layout {
 
     /// The room for a stage's activations and weights.
     pub(super) fn tile_bytes(&self) -> u32 {
-        self.bytes_with(self.plan.block.m)
+        self.bytes_with(self.plan.block.m).iter().sum::<u32>().next_multiple_of(1024)
     }
 
-    /// What is loaded into it.
-    pub(super) fn loaded_bytes(&self) -> u32 {
+    /// What is loaded into it, of A and of B.
+    pub(super) fn loaded_bytes(&self) -> [u32; 2] {
         self.bytes_with(self.tile_m)
     }
 
-    fn bytes_with(&self, m: u32) -> u32 {
+    fn bytes_with(&self, m: u32) -> [u32; 2] {
         let block = self.plan.block;
         [(self.staged_a, m), (self.staged_b, block.n)]
-            .into_iter()
             .map(|(operand, rows)| operand.format.element.bytes((rows * block.k).into()) as u32)
-            .sum::<u32>()
-            .next_multiple_of(1024)
     }
 
     fn stored_bits(&self) -> u32 {
@@ -252,7 +249,8 @@ impl Layout {
         }
         let all = self.plan.block.m * self.part_tiles()[1].n * self.stored_bits() / 2;
         // Tables of scales for every stage take the room of a second buffer.
-        let most = if self.plan.scales == Scales::Accumulator { 8 << 10 } else { 16 << 10 };
+        let has_tables = self.plan.scales == Scales::Accumulator && self.tables().any(|table| table.entries > 1);
+        let most = if has_tables { 8 << 10 } else { 16 << 10 };
         if self.plan.store == Store::Shuffle { all.min(most) } else { 0 }
     }
 

@@ -13,9 +13,9 @@ use side::Side;
 
 use super::terms::splits_activations;
 use super::{Family, MatmulPins, Problem, Scales, Signature, Store, Terms};
-use crate::format::Element;
+use crate::format::{Element, Format};
 use crate::hardware::{Instruction, NvidiaGpu};
-use crate::plan::{Candidate, Tile};
+use crate::plan::{Candidate, Order, Tile};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PersistentPlan {
@@ -45,7 +45,7 @@ impl PersistentPlan {
 /// The rows of M that a kernel may have room for. They are close enough that one more row never costs much.
 const WIDTHS: [u32; 10] = [8, 16, 32, 48, 64, 96, 128, 160, 192, 256];
 /// The rows of B and of A in a block, where the two have changed places.
-const SWAPPED_TILES: [[u32; 2]; 3] = [[64, 128], [128, 128], [256, 128]];
+const SWAPPED_TILES: [[u32; 2]; 6] = [[64, 128], [128, 128], [192, 128], [256, 128], [128, 192], [192, 64]];
 const SPLITS: [u32; 8] = [1, 2, 3, 4, 6, 8, 16, 32];
 /// Long stages spend less time on barriers, but a ring needs four of them.
 const MOST_STAGE_BYTES: u32 = 48 << 10;
@@ -65,6 +65,36 @@ pub(super) fn summation_order(signature: &Signature, plan: &PersistentPlan) -> O
     (layout.slices == 1 && !layout.is_swapped).then_some((plan.instruction.operand().0, plan.scales, group_k))
 }
 
+fn is_16_bit_float(format: Format) -> bool {
+    [Format::BF16, Format::F16].contains(&format)
+}
+
+/// Whether both operands are 16-bit floats that the instruction reads where TMA leaves them.
+fn is_dense(signature @ Signature { a, b, .. }: &Signature) -> bool {
+    let is_in_place = b.order == Order::Stored && !a.transposed && !b.transposed;
+    a.format == b.format && is_16_bit_float(a.format) && is_in_place && !signature.is_fused()
+}
+
+/// Whether the weights are 4-bit, with few enough scales to leave room for more rows or longer stages.
+fn has_light_weights(signature @ Signature { a, b, .. }: &Signature) -> bool {
+    let is_light = b.format.element.bits() == 4 && b.block_extent()[1] >= 128 && b.order != Order::Stored;
+    is_light && is_16_bit_float(a.format) && !signature.is_fused()
+}
+
+/// Whether the stream kernel is quicker: its blocks of 32 rows have little K, and spread well with no need to cut it.
+pub(super) fn yields_to_stream(gpu: &NvidiaGpu, problem @ Problem { signature, .. }: &Problem) -> bool {
+    const LONGEST_K: usize = 4096;
+    let (blocks, room) = (problem.batch * problem.n.div_ceil(32), gpu.multiprocessors as usize);
+    let is_small = problem.m <= 16 && problem.k <= LONGEST_K && (room / 3..=room).contains(&blocks);
+    gpu.has_wgmma() && is_small && has_light_weights(signature)
+}
+
+/// Whether tiles of `width` rows would be so many that a wider one, with K cut, is as quick and saves a kernel.
+fn is_too_narrow(width: u32, problem @ Problem { signature, .. }: &Problem) -> bool {
+    let has_many_tilings = is_dense(signature) || has_light_weights(signature);
+    has_many_tilings && width < 64 && problem.m > width as usize * if width <= 16 { 1 } else { 2 }
+}
+
 /// The rows of weights that a block may take beside `width` rows of activations.
 fn heights(width: u32, signature: &Signature, instruction: Instruction) -> &'static [u32] {
     let b = signature.b;
@@ -75,16 +105,17 @@ fn heights(width: u32, signature: &Signature, instruction: Instruction) -> &'sta
         0..=32 if splits_activations(signature, instruction) => &[64, 128, 256],
         // Memory bounds 16-bit weights, so a narrower tile would only be one more kernel to compile.
         ..16 if b.format.element.bits() == 16 => &[],
-        // Where few scales leave room for it, warps on their own gain more from a stage twice as long than from two bands.
-        16 if path::is_by_warps(instruction) && b.format.element.bits() == 4 && b.block_extent()[1] >= 128 => {
-            &[64, 128]
-        }
+        0..=16 if is_dense(signature) || (path::is_by_warps(instruction) && has_light_weights(signature)) => &[64, 128],
         0..=16 => &[64, 256],
+        32 if has_light_weights(signature) => &[64, 128, 256],
+        // Three warpgroups fill a round where N has a factor of 3, or two would need a second.
+        128 if is_dense(signature) || has_light_weights(signature) => &[64, 128, 192],
         17..=128 => &[64, 128],
         // Half as many tiles often fill one round, where the others would have to be cut.
         160 if b.format.element.bits() == 16 && signature.a.format == b.format && !signature.a.transposed => {
             &[128, 256]
         }
+        192 if is_dense(signature) => &[64, 128],
         _ => &[128],
     }
 }
@@ -95,6 +126,9 @@ fn slicings(signature @ Signature { b, .. }: &Signature, [m, n]: [u32; 2], instr
     // short stages, which read 16-bit weights slowly.
     let most_rows = if b.format.element.bits() < 16 { 96 } else { 64 };
     match () {
+        // Warps on their own then take two bands, which share each load of the activations.
+        () if n == 128 && m <= 16 && path::is_by_warps(instruction) && has_light_weights(signature) => &[2, 1],
+        () if is_dense(signature) && m > 32 => &[1],
         () if n != 64 * signature.parts() || m > most_rows => &[1],
         // The batch-invariant mode can't slice, and is quickest at decode with warps that multiply on their own.
         () if path::is_by_warps(instruction) => &[2, 1],
@@ -115,7 +149,7 @@ fn plan_at(
     let warp_k = if block.k >= slices * line_k { block.k / slices } else { block.k };
     let warp = pins.warp.unwrap_or(Tile {
         m: block.m,
-        n: if block.n == 256 { 32 } else { 16 * problem.signature.parts() },
+        n: if block.n == 256 || (block.n == 128 && slices > 1) { 32 } else { 16 * problem.signature.parts() },
         k: warp_k,
     });
     // Sharing loads saves power, which is what limits a long matmul.
@@ -168,11 +202,19 @@ fn longest_stage(
 ) -> Candidate<PersistentPlan> {
     let signature = &problem.signature;
     let (seen, seen_pins) = (side.problem(problem), side.pins(pins));
+    // Swapped, these tiles gain from sharing B at any size.
+    let shares = side == Side::Swapped && n != 128 && seen.n > n as usize;
+    let seen_pins = MatmulPins { cluster: pins.cluster.or(shares.then_some(2)), ..seen_pins };
     let at = |k: u32| {
         with_ring(gpu, signature, pins, side, side.plan(plan_at(&seen, &seen_pins, path, Tile { m, n, k }, slices)))
     };
     let line_k = path::line_k(seen.signature.b, path);
-    let longest = 512 / Terms::new(signature, path).a;
+    let longest = match () {
+        // These are so large that longer stages would make the ring too short.
+        () if is_dense(signature) => 128,
+        () if n == 128 && slices > 1 && !signature.is_fused() => 256,
+        () => 512 / Terms::new(signature, path).a,
+    };
     // A routed block has several tiles to fill its ring from, unless it serves one token.
     let least_stages = if signature.routed.is_some() && problem.m > 32 { 3 } else { 4 };
     let fits = |&k: &u32| k > line_k && k <= longest && (k == 128 || least_stages * k as usize <= problem.k);
@@ -205,7 +247,8 @@ fn candidates_on(gpu: &NvidiaGpu, problem: &Problem, pins: &MatmulPins, side: Si
         (None, Some(warp)) => vec![[warp.m, 8 * warp.n]],
         (None, None) if side == Side::Swapped => SWAPPED_TILES.into(),
         (None, None) => {
-            WIDTHS.iter().flat_map(|&m| heights(m, signature, instruction).iter().map(move |&n| [m, n])).collect()
+            let widths = WIDTHS.into_iter().filter(|&m| !is_too_narrow(m, problem));
+            widths.flat_map(|m| heights(m, signature, instruction).iter().map(move |&n| [m, n])).collect()
         }
     };
     let splits = pins.split_k.as_ref().map_or(&SPLITS[..], std::slice::from_ref);
