@@ -99,3 +99,17 @@ fn a_long_k_is_not_cut_unevenly() {
         assert!(!is_uneven, "{m} rows get {plan:?}");
     }
 }
+
+#[test]
+fn the_batch_invariant_mode_has_a_plan_at_every_m() {
+    let h100 = Hardware::named("h100").unwrap();
+    let weights =
+        "int4-g128 int4-g128-zp int4-g128-offset uint4-g256-offset int4-row-offset int4-g32 q4_k mxfp4 int8-row";
+    let pairs = weights.split(' ').flat_map(|b| ["bf16", "f16"].map(|a| format!("{a}:{b}")));
+    for pair in pairs.chain(["bf16:bf16", "e4m3-g128:e4m3-128x128"].map(String::from)) {
+        for (m, flags) in [1, 16, 17, 33, 65, 128, 4096].into_iter().flat_map(|m| [(m, ""), (m, ",unprepared")]) {
+            let case: Case = format!("{pair}:{m}x4096x4096,batch_invariant=true{flags}").parse().unwrap();
+            assert!(case.report(&h100).is_ok(), "{case}");
+        }
+    }
+}

@@ -44,8 +44,8 @@ fn offered(hardware: &Hardware, problem: &Problem, pins: &MatmulPins) -> Vec<Can
 }
 
 fn ranked(hardware: &Hardware, problem: &Problem, pins: &MatmulPins) -> Vec<Candidate<Plan>> {
-    // The estimates for different kernels are not exact enough to compare.
     let streams = matches!(&hardware.architecture, Architecture::Nvidia(gpu) if hopper::yields_to_stream(gpu, problem));
+    // The estimates for different kernels are not exact enough to compare.
     let precedence = |plan: &Plan| match plan.family() {
         Family::Vector => 0,
         Family::Stream if streams => 1,

@@ -12,7 +12,7 @@ const MOST_REGISTERS: u32 = 248;
 const GROUP_THREADS: u32 = 128;
 /// The registers in which a gatherer can hold scales that are on their way.
 const MOST_SCALE_REGISTERS: u32 = 20;
-const WIDEST_BY_WARPS: u32 = 32;
+pub(super) const WIDEST_BY_WARPS: u32 = 32;
 /// Up to here memory sets the pace, and rows to spare cost little.
 const WIDEST_FIXED: u32 = 128;
 

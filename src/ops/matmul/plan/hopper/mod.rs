@@ -7,6 +7,7 @@ mod schedule;
 mod side;
 
 pub(crate) use layout::Layout;
+use layout::WIDEST_BY_WARPS;
 pub(super) use path::prepared_order;
 pub(crate) use schedule::Schedule;
 use side::Side;
@@ -90,7 +91,11 @@ pub(super) fn yields_to_stream(gpu: &NvidiaGpu, problem @ Problem { signature, .
 }
 
 /// Whether tiles of `width` rows would be so many that a wider one, with K cut, is as quick and saves a kernel.
-fn is_too_narrow(width: u32, problem @ Problem { signature, .. }: &Problem) -> bool {
+fn is_too_narrow(width: u32, problem @ Problem { signature, .. }: &Problem, instruction: Instruction) -> bool {
+    // Some sums can be kept in their order only by warps, which have no wider tile.
+    if path::is_by_warps(instruction) && width == WIDEST_BY_WARPS {
+        return false;
+    }
     let has_many_tilings = is_dense(signature) || has_light_weights(signature);
     has_many_tilings && width < 64 && problem.m > width as usize * if width <= 16 { 1 } else { 2 }
 }
@@ -210,7 +215,7 @@ fn longest_stage(
     };
     let line_k = path::line_k(seen.signature.b, path);
     let longest = match () {
-        // These are so large that longer stages would make the ring too short.
+        // These gain more from a deeper ring than from longer stages.
         () if is_dense(signature) => 128,
         () if n == 128 && slices > 1 && !signature.is_fused() => 256,
         () => 512 / Terms::new(signature, path).a,
@@ -247,7 +252,7 @@ fn candidates_on(gpu: &NvidiaGpu, problem: &Problem, pins: &MatmulPins, side: Si
         (None, Some(warp)) => vec![[warp.m, 8 * warp.n]],
         (None, None) if side == Side::Swapped => SWAPPED_TILES.into(),
         (None, None) => {
-            let widths = WIDTHS.into_iter().filter(|&m| !is_too_narrow(m, problem));
+            let widths = WIDTHS.into_iter().filter(|&m| !is_too_narrow(m, problem, instruction));
             widths.flat_map(|m| heights(m, signature, instruction).iter().map(move |&n| [m, n])).collect()
         }
     };
