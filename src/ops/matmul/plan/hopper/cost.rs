@@ -126,9 +126,8 @@ fn overlapped(first: f64, second: f64) -> f64 {
 /// so they share only what stays in L2.
 fn scattered_bytes(problem: &Problem, layout: &Layout, schedule: &Schedule) -> f64 {
     let PersistentPlan { block, cluster, tile_order, .. } = layout.plan;
-    let Schedule { cut_tiles, cutting_clusters, tiles_m, .. } = *schedule;
-    if cut_tiles == 0 || cutting_clusters.is_multiple_of(cut_tiles) || tiles_m == 1 || layout.signature.routed.is_some()
-    {
+    let Schedule { cut_tiles, tiles_m, .. } = *schedule;
+    if !schedule.cuts_unevenly() || tiles_m == 1 || layout.signature.routed.is_some() {
         return 0.0;
     }
     let bytes = |operand: Operand, rows: u32| operand.format.element.bytes(u64::from(rows) * problem.k as u64) as f64;
@@ -159,9 +158,8 @@ pub(super) fn micros(gpu: &NvidiaGpu, problem: &Problem, layout: &Layout) -> f64
     let parts = f64::from(schedule.cutting_clusters) / f64::from(schedule.cut_tiles.max(1));
     let joins = match schedule.cut_tiles {
         0 => 0.0,
-        tiles if schedule.cutting_clusters.is_multiple_of(tiles) => 1.0,
-        // A cluster's stages then lie in two tiles.
-        _ => 1.8,
+        _ if schedule.cuts_unevenly() => 1.8,
+        _ => 1.0,
     };
     let joining = joins * (JOIN_CLOCKS + sums * (6.0 + parts) / 8.0 / JOINED_SUMS_PER_CLOCK);
 

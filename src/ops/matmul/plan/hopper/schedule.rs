@@ -40,6 +40,11 @@ impl Schedule {
         if self.whole_tiles > 0 && self.most_cuts > 1 { self.room } else { self.clusters }
     }
 
+    /// Whether some cluster's stages lie in two tiles.
+    pub fn cuts_unevenly(&self) -> bool {
+        self.cut_tiles > 0 && !self.cutting_clusters.is_multiple_of(self.cut_tiles)
+    }
+
     pub fn cut_stages(&self) -> u32 {
         self.cut_tiles * self.tile_stages
     }
