@@ -15,8 +15,8 @@ constexpr bool SCALES_SUMS = SCALES == Scales::Accumulator || SCALES == Scales::
 template <class Of>
 constexpr bool LOSES_INFINITY = FP8_IS_FNUZ && is_fp8(OPERAND) && codec_of(Of::element) == Codec::TopOfHalf;
 
-// So does a tile of one row, in which each weight also meets zeros.
-constexpr bool MEETS_ZEROS = BLOCK_M == 1 && bits_of(OPERAND) == 16;
+// So does a tile of one row, in which each weight of a fragment also meets zeros.
+constexpr bool MEETS_ZEROS = BLOCK_M == 1 && bits_of(OPERAND) == 16 && B::fragment_bits != 0;
 
 // Whether a sum can fail to be finite where the true one is.
 constexpr bool RECOMPUTES =

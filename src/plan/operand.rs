@@ -9,6 +9,8 @@ pub(crate) enum Order {
     Stored,
     /// The same, and the backend keeps a bound on each row's values.
     WithPeaks,
+    /// As stored, but only `prepare` writes it. So a kernel may read it before the one ahead of it has ended.
+    Settled,
     /// As `prepare` leaves a weight for a matrix instruction whose operands are `bits` wide. Each row of the codes
     /// holds 16 rows of N in fragment order, and the scales and shifts have a row for each block of K.
     Fragments { bits: u32 },
@@ -31,6 +33,10 @@ impl Operand {
     /// As it is when freshly allocated.
     pub const fn new(format: Format) -> Self {
         Self { format, transposed: false, order: Order::Stored, alignment: 16 }
+    }
+
+    pub fn is_in_fragments(self) -> bool {
+        matches!(self.order, Order::Fragments { .. })
     }
 
     /// A block's extent along the rows and along K.

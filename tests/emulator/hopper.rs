@@ -82,6 +82,16 @@ fn tiles_with_fewer_rows_than_their_kernel_has_room_for() {
     conforms("pair/f16:f16:", "block=208x128x64 cluster=2 split_k=2");
 }
 
+#[test]
+fn swapped_tiles_that_end_within_a_line_of_the_output() {
+    conforms("narrow/64x80/bf16:bf16", "split_k=1");
+}
+
+#[test]
+fn scales_that_are_copied_for_several_stages() {
+    conforms("rare/128x128x128/e4m3-g128:e4m3-128x128", "split_k=3");
+}
+
 /// The arguments of `cuTensorMapEncodeTiled` for a matrix of 16-bit values.
 #[derive(Clone, Copy, Debug)]
 struct Mapped {

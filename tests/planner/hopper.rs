@@ -46,10 +46,27 @@ fn only_a_kernel_with_a_loop_for_it_takes_a_narrower_tile() {
         ("bf16:bf16", "block=152x256x64,cluster=2", false),
         ("bf16:bf16", "block=176x128x64,trans-a", false),
         ("int8:int8", "block=176x128x128", false),
-        ("bf16:int4-g128", "block=240x128x64", false),
+        ("bf16:bf16", "block=128x112x64,warp=16x112x64", true),
+        ("bf16:bf16", "block=128x104x64,warp=16x104x64", false),
+        ("bf16:bf16", "block=128x112x64,warp=16x112x64,trans-b", false),
+        ("bf16:int4-g128", "block=240x128x64", true),
+        ("bf16:int4-g128", "block=112x128x64", false),
+        ("bf16:q4_k", "block=240x128x64", false),
     ] {
         let case: Case = format!("{pair}:1000x4096x4096,family=persistent,{pins}").parse().unwrap();
         assert_eq!(case.report(&h100).is_ok(), runs, "{case}");
+    }
+}
+
+/// Tiles of 64 or 128 rows of weights would leave a quarter of the multiprocessors idle, or need a second round.
+#[test]
+fn dense_tiles_fill_a_round_whatever_n_is() {
+    let h100 = Hardware::named("h100").unwrap();
+    for [m, n] in [[256, 6144], [512, 2560], [128, 19456], [256, 11008]] {
+        let plan = plan(&format!("bf16:bf16:{m}x{n}x4096"), &h100);
+        let tile: Vec<u32> = text(&plan["block"]).split('x').map(|side| side.parse().unwrap()).collect();
+        let tiles = u32::div_ceil(m, tile[0]) * u32::div_ceil(n, tile[1]);
+        assert!((120..=132).contains(&tiles), "{m}x{n} gets {plan:?}");
     }
 }
 

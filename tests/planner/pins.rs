@@ -17,13 +17,17 @@ fn hardware(name: &str) -> Hardware {
 
 #[test]
 fn the_documented_pins_are_honoured() {
-    let pins = "family=tiled family=stream a_k1=8 unprepared,b_k1=8 scheduler=interwave b_route=direct store=direct
+    let pins = "family=tiled family=stream a_k1=8 unprepared,b_k1=8 scheduler=interwave store=direct
         block=128x128x64,split_k=4 trans-b,stages=3";
     for (name, pins) in ["a100", "h100"].into_iter().flat_map(|name| pins.split_whitespace().map(move |p| (name, p))) {
         let plan = plan(&format!("{LARGE},{pins}"), &hardware(name));
         for (field, value) in pins.split(',').filter_map(|pin| pin.split_once('=')) {
             assert_eq!(text(&plan[field]), value, "{pins} on {name}");
         }
+    }
+    // On Hopper, only a quantized weight is prepared as fragments.
+    for (name, case) in [("a100", LARGE), ("h100", "bf16:int4-g128:4096x4096x4096")] {
+        assert_eq!(plan(&format!("{case},b_route=direct"), &hardware(name))["b_route"], "direct");
     }
 }
 

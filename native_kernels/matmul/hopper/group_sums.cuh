@@ -30,7 +30,8 @@ template <u32 WIDTH> struct PlainAccumulator {
     Totals& totals;
     RawSum sums[BANDS][WIDTH / 2] = {};
 
-    template <class Done> DEVICE void multiply(const Stage& stage, const PartTables& tables, Done earlier_stage_done) {
+    template <class Done>
+    DEVICE void multiply(const Stage& stage, const PartTables& tables, LapPlace, Done earlier_stage_done) {
         WeightReader<WeightTile> readers[BANDS];
         UNROLL
         for (u32 step_k = 0; step_k < BLOCK_K; step_k += STEP_K) {
@@ -85,9 +86,10 @@ struct ScalingAccumulator {
     static constexpr u32 GROUP_INSTRUCTIONS = GROUP_K / INSTRUCTION_K;
 
     // A stage's last piece runs while the warpgroup waits for the next stage. Weights in registers leave no room for
-    // that, and with two pieces in flight it makes the compiler serialize them.
-    static constexpr bool LAGS = !WEIGHTS_IN_REGISTERS && PIECES_IN_FLIGHT == 1;
+    // that. The compiler serializes two pieces that overlap across a loop's end, so they do only within a lap.
+    static constexpr bool LAGS = !WEIGHTS_IN_REGISTERS && (PIECES_IN_FLIGHT == 1 || LAP_STAGES > 1);
 
+    using PieceSums = RawSum[PIECE_M / 2];
     using PieceScales = SumScales<true, PIECE_M>;
 
     struct Piece {
@@ -96,12 +98,17 @@ struct ScalingAccumulator {
 
     u32 consumer;
     Totals& totals;
-    RawSum sums[PIECES_IN_FLIGHT][PIECE_M / 2] = {};
+    PieceSums sums[PIECES_IN_FLIGHT] = {};
     // Of the piece that the stage before left running. At first its sums are zeros.
     PieceScales lagging;
 
-    template <class Done> DEVICE void multiply(const Stage& stage, const PartTables& tables, Done earlier_stage_done) {
-        if constexpr (LAGS) add_piece<0>(PIECES - 1, lagging, earlier_stage_done);
+    template <class Done>
+    DEVICE void multiply(const Stage& stage, const PartTables& tables, LapPlace lap, Done earlier_stage_done) {
+        // A lap's last piece has the first sums.
+        const auto sums_of = [&](u32 index) -> PieceSums& {
+            return sums[((lap.stages - lap.stage) * PIECES - 1 - index) % PIECES_IN_FLIGHT];
+        };
+        if (LAGS && lap.stage == 0) add_piece<0>(PIECES - 1, sums[0], lagging, earlier_stage_done);
         WeightReader<WeightTile> readers[BANDS];
         Weights weights[GROUP_INSTRUCTIONS];
         UNROLL
@@ -121,23 +128,27 @@ struct ScalingAccumulator {
             UNROLL
             for (u32 i = 0; i < GROUP_INSTRUCTIONS; i++) {
                 const u32 k = first_k + i * INSTRUCTION_K;
-                start_products(sums[index % PIECES_IN_FLIGHT], weights[i], stage, first_m, k, i > 0);
+                start_products(sums_of(index), weights[i], stage, first_m, k, i > 0);
             }
             commit_multiplies();
 
             // Add the oldest piece in flight.
             const u32 oldest = index + 1 - PIECES_IN_FLIGHT;
-            if (oldest < PIECES - LAGS) add_piece<PIECES_IN_FLIGHT - 1>(oldest, scales_of(tables, oldest), [] {});
+            if (oldest < PIECES - LAGS) {
+                add_piece<PIECES_IN_FLIGHT - 1>(oldest, sums_of(oldest), scales_of(tables, oldest), [] {});
+            } else if (index == 0 && lap.stage > 0) {
+                add_piece<1>(PIECES - 1, sums_of(oldest), lagging, earlier_stage_done);
+            }
         }
         if constexpr (LAGS) {
             lagging = scales_of(tables, PIECES - 1);
         } else if constexpr (PIECES_IN_FLIGHT > 1) {
-            add_piece<0>(PIECES - 1, scales_of(tables, PIECES - 1), [] {});
+            add_piece<0>(PIECES - 1, sums[0], scales_of(tables, PIECES - 1), [] {});
         }
     }
 
     DEVICE void finish() {
-        if constexpr (LAGS) add_piece<0>(PIECES - 1, lagging, [] {});
+        if constexpr (LAGS) add_piece<0>(PIECES - 1, sums[0], lagging, [] {});
     }
 
   private:
@@ -151,10 +162,10 @@ struct ScalingAccumulator {
     }
 
     // Its scales were read while it ran.
-    template <u32 LATER_PIECES, class Done> DEVICE void add_piece(u32 index, const PieceScales& scales, Done done) {
+    template <u32 LATER_PIECES, class Done>
+    DEVICE void add_piece(u32 index, PieceSums& piece_sums, const PieceScales& scales, Done done) {
         // Wait for its sums.
         const Piece piece = piece_at(index);
-        auto& piece_sums = sums[index % PIECES_IN_FLIGHT];
         wait_for_multiplies<LATER_PIECES>();
         pin(piece_sums);
         done();

@@ -45,19 +45,31 @@ DEVICE HeldSlot multiply_run(const MatmulParams& params, const Run& run, u32 con
     Accumulator<WIDTH> accumulator{consumer, totals};
     HeldSlot last;
     u32 stage = run.first_stage + (SLICES > 1 ? ring.skipped : 0);
-    NO_UNROLL
-    for (; stage < run.end_stage; stage += SLICES, ring.at.advance(SLICES)) {
+    const auto multiply_stage = [&](LapPlace lap) ALWAYS_INLINE {
         // Wait until the producer has filled the slot.
         const u32 slot = uniform(ring.at.slot);
         shared.full[slot].wait(ring.at.parity);
 
         // Multiply. An accumulator that lags is done with the slot before this one only now.
         const auto release_earlier_slot = [&] { shared.release(last.slot, last.is_held); };
-        accumulator.multiply(shared.stages[slot], shared.tables_of(slot), release_earlier_slot);
+        accumulator.multiply(shared.stages[slot], shared.tables_of(slot), lap, release_earlier_slot);
 
         // Hand the slot back, unless it holds the run's last scales.
         if (!Accumulator<WIDTH>::LAGS) shared.release(slot, !run.is_last_of_slice(stage));
         last = {slot, true};
+        stage += SLICES;
+        ring.at.advance(SLICES);
+    };
+    NO_UNROLL
+    while (LAP_STAGES > 1 && stage + LAP_STAGES * SLICES <= run.end_stage) {
+        UNROLL
+        for (u32 i = 0; i < LAP_STAGES; i++) {
+            multiply_stage({i, LAP_STAGES});
+        }
+    }
+    NO_UNROLL
+    while (stage < run.end_stage) {
+        multiply_stage({0, 1});
     }
     ring.skipped = stage - run.end_stage;
 
@@ -140,7 +152,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         if (threadIdx.x == 0) {
             load_tiles(params);
         } else if (warp > 0 && GATHERS) {
-            gather(params, warp - 1);
+            if constexpr (BATCH_STAGES > 1) {
+                gather_batches(params, warp - 1);
+            } else {
+                gather(params, warp - 1);
+            }
         }
     } else {
         grow_registers<CONSUMER_REGISTERS>();

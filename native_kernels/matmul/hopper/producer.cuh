@@ -108,3 +108,31 @@ DEVICE void gather(const MatmulParams& params, u32 gatherer) {
         shared.full[at.slot].arrive();
     });
 }
+
+// The same job, where a turn is a batch of stages.
+template <class Batch = ScaleBatch> DEVICE void gather_batches(const MatmulParams& params, u32 gatherer) {
+    Shared& shared = Shared::get();
+    Batch* const batches = shared.batches;
+    Batch& batch = batches[gatherer];
+    u32 turn = GATHERERS - 1, turn_parity = gatherer == 0;
+    wait_for_previous_kernel();
+    for_each_stage(params, [&](const Run& run, u32 stage, Cursor at) {
+        const u32 step = stage % BATCH_STAGES;
+        const bool starts_turn = step == 0 || stage == run.first_stage;
+        if (starts_turn) turn = (turn + 1) % GATHERERS;
+        if (turn != gatherer) return;
+
+        // Copy the batch. Then wait for the gatherer before, or the wait for a slot could be a whole round early.
+        if (starts_turn) {
+            batch.copy(params, run, stage - step);
+            batch.turn.wait(turn_parity);
+            turn_parity ^= 1;
+        }
+
+        const Tables::Loaded loaded = batch.read(step);
+        shared.empty[at.slot].wait(at.parity ^ 1);
+        shared.tables[at.slot][0].fill(loaded);
+        shared.full[at.slot].arrive();
+        batches[(gatherer + 1) % GATHERERS].turn.arrive(step == BATCH_STAGES - 1 || stage + 1 == run.end_stage);
+    });
+}

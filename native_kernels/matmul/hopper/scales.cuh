@@ -187,7 +187,7 @@ constexpr bool HAS_TABLES = ScalesA::IS_PRESENT || ScalesB::IS_PRESENT;
 // warp that multiplies would make its next `wgmma` wait for shared memory.
 constexpr bool CHANGE_TOGETHER = ScalesA::CHANGES_ALONG_K && ScalesB::CHANGES_ALONG_K && ScalesA::SPAN == ScalesB::SPAN;
 constexpr bool MERGES_INTO_A = CHANGE_TOGETHER && ScalesB::COUNT == 1;
-constexpr bool MERGES_INTO_B = CHANGE_TOGETHER && SWAPPED && ScalesA::COUNT * PIECE_M <= BLOCK_M && !MERGES_INTO_A;
+constexpr bool MERGES_INTO_B = CHANGE_TOGETHER && SWAPPED && ScalesA::COUNT * 64 <= BLOCK_M && !MERGES_INTO_A;
 // B then has a table for each of A's scales.
 constexpr u32 TABLES_OF_B = MERGES_INTO_B ? ScalesA::COUNT : 1;
 

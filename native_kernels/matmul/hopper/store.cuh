@@ -36,7 +36,7 @@ struct Output {
     static constexpr u32 LINE = 128 / BYTES;
 
     // A chunk is CHUNK_M of the block's M by one band. It is ROWS by COLS of the output, as boxes of lines.
-    static constexpr u32 CHUNK_M = gcd(BLOCK_M, LINE);
+    static constexpr u32 CHUNK_M = SWAPPED ? LINE : gcd(BLOCK_M, LINE);
     static constexpr u32 ROWS = SWAPPED ? BAND_ROWS : CHUNK_M;
     static constexpr u32 COLS = SWAPPED ? CHUNK_M : BAND_ROWS;
     static constexpr u32 BOX_BYTES = ROWS * 128;
@@ -131,7 +131,7 @@ struct Output {
     }
 
     DEVICE void store_chunk(const Sum (&sums)[LANE_SUMS], u32 band, u32 chunk_m) const {
-        const u32 chunk = (band * BLOCK_M + chunk_m) / CHUNK_M;
+        const u32 chunk = band * ceil_div(BLOCK_M, CHUNK_M) + chunk_m / CHUNK_M;
         const bool leads = thread_in_group() == 0;
         u8* const buffer = Shared::get().staging[consumer] + chunk % BUFFERS * CHUNK_BYTES;
 
@@ -154,13 +154,15 @@ struct Output {
 
         // Copy it out. TMA writes whole 16 bytes, even where a row ends within them.
         const Cell first = cell(run.first_m + chunk_m, run.first_n + band_row(consumer, band));
-        if constexpr (ROUTED) return scatter(buffer, chunk_m, first.col);
         const bool ends_inside = first.col + COLS > cols && cols % (16 / BYTES) != 0;
+        // A whole chunk would then overwrite the start of the next tile.
+        const bool is_short = chunk_m + CHUNK_M > tile_m(params);
         if (!params.out_is_aligned || ends_inside) {
             copy_out(buffer, first);
+        } else if (ROUTED || (SWAPPED && is_short)) {
+            scatter(buffer, chunk_m, first);
         } else if (leads && chunk_m < tile_m(params)) {
-            // A whole chunk would overwrite the next tile's first rows.
-            const TensorMap& out = chunk_m + CHUNK_M <= tile_m(params) ? params.out_map : params.short_out_map;
+            const TensorMap& out = is_short ? params.short_out_map : params.out_map;
             UNROLL
             for (u32 col = 0; col < COLS; col += LINE) {
                 out.store(buffer + offset({0, col}), {first.col + col, first.row, run.matrix});
@@ -168,7 +170,7 @@ struct Output {
         }
 
         // Commit even an empty group, so that there is one for each chunk to count back by.
-        if (leads) commit_stores();
+        if (!ROUTED && leads) commit_stores();
     }
 
     // Finishes and rounds the chunk's sums, 16 rows of activations at a time.
@@ -176,6 +178,7 @@ struct Output {
         const u32 warp_n = warp_row();
         UNROLL
         for (u32 m = 0; m < CHUNK_M; m += 16) {
+            if (chunk_m + m >= BLOCK_M) break;
             const u32 first = (chunk_m + m) / 2;
             if constexpr (BYTES == 2) {
                 // `stmatrix` transposes 16-bit values on their way.
@@ -197,19 +200,18 @@ struct Output {
         }
     }
 
-    // TMA can't send each row to a place of its own.
-    DEVICE void scatter(const u8* buffer, u32 chunk_m, u32 first_col) const {
-        if (!params.out_is_aligned || first_col + COLS > cols)
-            return copy_out(buffer, {run.first_m + chunk_m, first_col});
+    // TMA can't send each row to a place of its own, nor part of a swizzled line.
+    DEVICE void scatter(const u8* buffer, u32 chunk_m, Cell first) const {
         UNROLL
-        for (u32 m = 0; m < CHUNK_M; m += SCATTERED_ROWS) {
-            const u32 row = m + thread_in_group() / 8;
-            u8* const target = epilogue.out.row(routed.scattered(chunk_m + m)) + u64(first_col) * BYTES;
+        for (u32 top = 0; top < ROWS; top += SCATTERED_ROWS) {
+            const u32 row = top + thread_in_group() / 8;
+            u8* const line = epilogue.out.row(ROUTED ? routed.scattered(chunk_m + top) : first.row + row);
             UNROLL
-            for (u32 line = 0; line < COLS; line += LINE) {
-                const u32 col = line + threadIdx.x % 8 * (16 / BYTES);
+            for (u32 left = 0; left < COLS; left += LINE) {
+                const u32 col = left + threadIdx.x % 8 * (16 / BYTES);
                 const Words4 vector = *reinterpret_cast<const Words4*>(buffer + offset({row, col}));
-                if (run.first_m + chunk_m + row < run.end_m) *reinterpret_cast<Words4*>(target + col * BYTES) = vector;
+                if (first.row + row < epilogue.rows && first.col + col < cols)
+                    *reinterpret_cast<Words4*>(line + u64(first.col + col) * BYTES) = vector;
             }
         }
     }

@@ -10,12 +10,25 @@ using Totals = Sum[BANDS][LANE_SUMS];
 
 DEVICE Sum& sum_at(Totals& totals, u32 index) { return totals[index / LANE_SUMS][index % LANE_SUMS]; }
 
+// Which stage of a lap this is. A lap is one trip through the main loop, so these are constants.
+struct LapPlace {
+    u32 stage, stages;
+};
+
 // The scales of a lane's sums in one band: those that change along K, or else the others.
 template <bool CHANGING, u32 WIDTH = BLOCK_M> struct SumScales {
-    TwoPairs of_b = ones();
+    // The rows of activations that one of B's tables serves, and those that are sure to share one.
+    static constexpr u32 TABLE_M = BLOCK_M / TABLES_OF_B;
+    static constexpr u32 SPAN_M = gcd(TABLE_M, WIDTH);
+
+    TwoPairs of_b[WIDTH / SPAN_M];
     TwoPairs of_a[WIDTH / 8];
 
     DEVICE SumScales() {
+        UNROLL
+        for (TwoPairs& scales : of_b) {
+            scales = ones();
+        }
         UNROLL
         for (TwoPairs& scales : of_a) {
             scales = ones();
@@ -25,7 +38,11 @@ template <bool CHANGING, u32 WIDTH = BLOCK_M> struct SumScales {
     DEVICE SumScales(const Tables& tables, u32 first_m, u32 row, u32 k) {
         const bool takes_a = ScalesA::CHANGES_ALONG_K == CHANGING && !MERGES_INTO_B;
         const bool takes_b = ScalesB::CHANGES_ALONG_K == CHANGING && !MERGES_INTO_A && !FOLDS;
-        of_b = takes_b ? tables.scales_b[first_m / (BLOCK_M / TABLES_OF_B)].two<WARP_ROWS>(row, quad(), 8, k) : ones();
+        UNROLL
+        for (u32 m = 0; m < WIDTH; m += SPAN_M) {
+            const ScalesB& table = tables.scales_b[(first_m + m) / TABLE_M];
+            of_b[m / SPAN_M] = takes_b ? table.two<WARP_ROWS>(row, quad(), 8, k) : ones();
+        }
         UNROLL
         for (u32 octet = 0; octet < WIDTH / 8; octet++) {
             of_a[octet] = takes_a ? tables.scales_a.two<8>(first_m + 8 * octet, 2 * quad_lane(), 1, k) : ones();
@@ -34,7 +51,7 @@ template <bool CHANGING, u32 WIDTH = BLOCK_M> struct SumScales {
 
     static DEVICE TwoPairs ones() { return {as_bits(1.0f), as_bits(1.0f)}; }
 
-    DEVICE float operator[](u32 i) const { return times_a(of_b, i); }
+    DEVICE float operator[](u32 i) const { return times_a(of_b[2 * i / SPAN_M], i); }
 
     // A's scale for a sum, times the one of `of_rows` for its row of weights.
     DEVICE float times_a(TwoPairs of_rows, u32 i) const {

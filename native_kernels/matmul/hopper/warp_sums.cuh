@@ -20,7 +20,7 @@ struct WarpAccumulator {
     u32 consumer;
     Totals& totals;
 
-    template <class Done> DEVICE void multiply(const Stage& stage, const PartTables& tables, Done) {
+    template <class Done> DEVICE void multiply(const Stage& stage, const PartTables& tables, LapPlace, Done) {
         Readers readers;
         UNROLL
         for (u32 group_k = 0; group_k < BLOCK_K; group_k += GROUP_K) {

@@ -6,6 +6,7 @@
 
 #include "constants.cuh"
 #include "lib/convert.cuh"
+#include "lib/cuda/async.cuh"
 #include "lib/operand.cuh"
 #include "matmul/range.cuh"
 #include "params.cuh"
@@ -49,18 +50,31 @@ template <class Of> DEVICE Words4 widen_octet(const Tensor& source, u32 line, u3
     return pairs;
 }
 
+// They share the divisions that find their line, and their loads are in flight together.
+constexpr u32 THREAD_OCTETS = 4;
+
 template <class Of> DEVICE void widen_operand(const Tensor& source, const Plane& target) {
     const u32 lines = Of::transposed ? source.cols : source.rows;
     const u32 length = Of::transposed ? source.rows : source.cols;
-    for_each_item(source.batch, lines, ceil_div(length, 8), [&](u32 matrix, u32 line, u32 octet) {
-        const Words4 pairs = widen_octet<Of>(source.matrix(matrix), line, 8 * octet, length);
-        reinterpret_cast<Words4*>(target.matrix(matrix).row(line))[octet] = pairs;
+    const u32 octets = ceil_div(length, 8), apart = ceil_div(octets, THREAD_OCTETS);
+    for_each_item(source.batch, lines, apart, [&](u32 matrix, u32 line, u32 first) {
+        Words4 pairs[THREAD_OCTETS];
+        UNROLL
+        for (u32 i = 0; i < THREAD_OCTETS; i++) {
+            pairs[i] = widen_octet<Of>(source.matrix(matrix), line, 8 * least(first + i * apart, octets - 1), length);
+        }
+        UNROLL
+        for (u32 i = 0; i < THREAD_OCTETS; i++) {
+            const u32 octet = first + i * apart;
+            if (octet < octets) reinterpret_cast<Words4*>(target.matrix(matrix).row(line))[octet] = pairs[i];
+        }
     });
 }
 
 #if WIDENS_A || WIDENS_B
 extern "C" __global__ void widen_operands(const WidenParams params) {
     let_next_kernel_launch();
+    wait_for_previous_kernel();
     if constexpr (WIDENS_A) widen_operand<A>(params.a, params.wide_a);
     if constexpr (WIDENS_B) widen_operand<B>(params.b, params.wide_b);
 }

@@ -9,53 +9,20 @@
 #include "constants.cuh"
 #include "lib/cuda/warp_matrices.cuh"
 #include "lib/operand.cuh"
-#include "matmul/range.cuh"
-#include "matmul/terms.cuh"
+#include "matmul/vector/activations.cuh"
 
 constexpr u32 INSTRUCTION_K = 16;
 constexpr u32 COLUMN_K = 2 * INSTRUCTION_K;
-constexpr u32 CHUNK_K = 8 * COLUMN_K;
+static_assert(CHUNK_K == 8 * COLUMN_K);
 // The K of a lane's two columns.
 constexpr u32 LANE_K = 2 * COLUMN_K;
 
 // The lane's share of its quad's column, as two registers for each instruction.
-struct Activations {
-    static constexpr u32 BITS = bits_of(A::element);
+using Activations = ActivationPairs<4>;
 
-    struct alignas(BITS / 4) Pair {
-        u32 word[BITS / 16];
-    };
-
-    u32 terms[A_TERMS][4];
-
-    static DEVICE Activations load(const Tensor& a, u32 row, u32 chunk_k) {
-        const u32 first = chunk_k + quad() * COLUMN_K + 2 * quad_lane();
-        Pair pairs[4] = {};
-        if (A::alignment == 16 && !A::transposed && chunk_k + CHUNK_K <= a.cols) {
-            UNROLL
-            for (u32 i = 0; i < 4; i++) {
-                pairs[i] = (reinterpret_cast<const Pair*>(a.codes.row(row)) + first / 2)[4 * i];
-            }
-        } else {
-            UNROLL
-            for (u32 i = 0; i < 8; i++) {
-                const u32 k = first + i / 2 * 8 + i % 2;
-                const u32 code = code_at<A>(a, row, least(k, a.cols - 1));
-                pairs[i / 2].word[i % 2 * BITS / 32] |= (k < a.cols ? code : 0) << i % 2 * BITS % 32;
-            }
-        }
-
-        Activations loaded;
-        UNROLL
-        for (u32 i = 0; i < 4; i++) {
-            const auto lifted = [&](u32 half) { return as_float(pairs[i].word[half * BITS / 32]) * LIFT<A>; };
-            const Terms split = A_TERMS > 1 ? split_pair(lifted(0), lifted(1)) : Terms{pairs[i].word[0]};
-            loaded.terms[A_TERMS - 1][i] = split.rest;
-            loaded.terms[0][i] = split.rounded;
-        }
-        return loaded;
-    }
-};
+DEVICE Activations load_activations(const Tensor& a, u32 row, u32 chunk_k) {
+    return Activations::load(a, row, chunk_k, quad() * COLUMN_K + 2 * quad_lane(), [](u32 i) { return 8 * i; });
+}
 
 // The scaling of LANE_K values of one row of weights, as it is stored.
 template <class Of, bool IN_RECORD = HAS_SUPER_BLOCKS<Of>> struct StoredScales {

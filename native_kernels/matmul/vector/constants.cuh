@@ -57,7 +57,8 @@ constexpr u32 BLOCK_K = 2048;
 constexpr u32 WARP_N = 16;
 constexpr Scales SCALES = Scales::Accumulator;
 constexpr Element OPERAND = Element::Bf16;
-#define IS_PREPARED 1
+#define IN_FRAGMENTS 1
+#define BY_FMA 0
 constexpr u32 KEPT_LIST_WORDS = 0;
 constexpr u32 SHARED_BYTES = 512;
 constexpr u32 RESIDENT_BLOCKS = 3;

@@ -8,10 +8,12 @@
 #include "matmul/combine.cuh"
 #include "params.cuh"
 
-#if IS_PREPARED
+#if IN_FRAGMENTS
 #include "matmul/vector/prepared.cuh"
-#else
+#elif BY_FMA
 #include "matmul/vector/plain.cuh"
+#else
+#include "matmul/vector/rows.cuh"
 #endif
 
 constexpr u32 SLICES = BLOCK_K / CHUNK_K;
@@ -40,7 +42,7 @@ DEVICE void multiply(const MatmulParams& params, const TilePlace& place, u32 par
     const Tensor b = weight_of(params, part).matrix(place.matrix);
     const u32 first_n = place.col * BLOCK_N + part * params.first_up_row;
     const auto hand_over = [&](u32 row, float sum) { slice_sums()[slice].at[row * PARTS + part] = sum; };
-    multiply_slice(a, stored_row<ROUTED>(a, place.first_m), b, first_n, slice, hand_over);
+    multiply_slice(a, stored_row<ROUTED>(a, place.first_m), b, params.weights_are_settled, first_n, slice, hand_over);
 }
 
 // The sums from number `first` of the tile on.
@@ -65,7 +67,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     // The routes and the weights are read early only if they are older than the kernel before this one.
     if (ROUTED && params.follows_matmul) {
         acquire(is_sorted(params) ? params.table.base : params.unsorted_ids.base);
-    } else if (ROUTED || (IS_PREPARED && !params.weights_are_settled)) {
+    } else if (ROUTED || (IN_FRAGMENTS && !params.weights_are_settled)) {
         wait_for_previous_kernel();
     }
     let_next_kernel_launch();

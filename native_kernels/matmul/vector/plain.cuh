@@ -46,7 +46,8 @@ DEVICE float pool_rows(float (&sums)[BLOCK_N]) {
 
 // Calls `hand_over(row, sum)` for each of the block's rows, from some lane.
 template <class HandOver>
-DEVICE void multiply_slice(const Tensor& a, u32 row, const Tensor& b, u32 first_n, u32 slice, HandOver hand_over) {
+DEVICE void multiply_slice(const Tensor& a, u32 row, const Tensor& b, bool, u32 first_n, u32 slice,
+                           HandOver hand_over) {
     using Weights = LaneValues<B::element>;
     const u32 first_k = slice * CHUNK_K + lane_id() * LANE_K;
     const u32 rows = b.rows - least(first_n, b.rows);

@@ -70,7 +70,8 @@ struct WarpSums {
 
 // Calls `hand_over(row, sum)` for each of the block's rows, from some lane.
 template <class HandOver>
-DEVICE void multiply_slice(const Tensor& a, u32 row, const Tensor& b, u32 first_n, u32 slice, HandOver hand_over) {
+DEVICE void multiply_slice(const Tensor& a, u32 row, const Tensor& b, bool, u32 first_n, u32 slice,
+                           HandOver hand_over) {
     // Load the first weights while the kernel before this one runs.
     const u32 chunks = ceil_div(a.cols, CHUNK_K);
     Weights weights = Weights::load(b, first_n, least(slice, chunks - 1) * CHUNK_K);
@@ -80,7 +81,7 @@ DEVICE void multiply_slice(const Tensor& a, u32 row, const Tensor& b, u32 first_
     // Multiply. While a warp waits for a chunk, the multiprocessor's other warps have theirs.
     NO_UNROLL
     for (u32 chunk = slice; chunk < chunks;) {
-        sums.add(weights, Activations::load(a, row, chunk * CHUNK_K));
+        sums.add(weights, load_activations(a, row, chunk * CHUNK_K));
         chunk += BLOCK_K / CHUNK_K;
         if (chunk >= chunks) break;
         weights = Weights::load(b, first_n, chunk * CHUNK_K);

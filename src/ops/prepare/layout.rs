@@ -30,14 +30,14 @@ pub(super) fn prepared_view(
 }
 
 fn row_alignment(weight: Operand, shape: Shape, layout: PlaneLayout) -> u64 {
-    if matches!(weight.order, Order::Fragments { .. }) { ALIGNMENT } else { weight.format.row_alignment(layout, shape) }
+    if weight.is_in_fragments() { ALIGNMENT } else { weight.format.row_alignment(layout, shape) }
 }
 
 fn plane_layout(hardware: &Hardware, weight: Operand, shape: Shape, layout: PlaneLayout) -> (Element, Shape) {
     let stored = layout.shape(shape);
     let shape = match (weight.order, layout.plane) {
         (Order::Strips, _) => return plan::cpu::strip_plane(layout, shape),
-        (Order::Stored | Order::WithPeaks, _) => stored,
+        (Order::Stored | Order::WithPeaks | Order::Settled, _) => stored,
         (Order::Fragments { .. }, Plane::Codes) => {
             let logical = if weight.transposed { shape.transposed() } else { shape };
             plan::mma::fragment_plane(hardware, layout.element, logical)

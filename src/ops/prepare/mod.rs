@@ -102,7 +102,7 @@ impl Device {
     fn reorder(&self, source: &View, target: &View) -> Result<()> {
         match (source.order, target.order) {
             _ if source.shape.is_empty() => Ok(()),
-            (Order::Stored | Order::WithPeaks, Order::Stored) => self.copy_planes(source, target),
+            (Order::Stored | Order::WithPeaks | Order::Settled, Order::Stored) => self.copy_planes(source, target),
             (_, order) => {
                 self.launch(&PrepareKernel { source: source.operand(), order }, &PrepareCall { source, target })
             }

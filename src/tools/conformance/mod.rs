@@ -13,6 +13,7 @@ mod data;
 mod decoding;
 mod experts;
 mod faults;
+mod hopper;
 mod huge;
 mod matrix;
 mod norms;

@@ -4,6 +4,7 @@ use fastrand::Rng;
 
 use super::case::{Case, Cases, between, pairs, pick};
 use super::data::Data;
+use super::hopper;
 use super::placement::ALIGNED;
 use super::plans::{DECODE, PREFILL, SUBJECTS, field_of, pinned_case, runnable, usual_case};
 use super::product::{Addend, Product, Side, Sizes};
@@ -51,9 +52,7 @@ pub(super) fn add(cases: &mut Cases) {
     cases.add(10, random);
     add_packed(cases);
     add_vectors(cases);
-    add_narrow_tiles(cases);
-    add_rare_tiles(cases);
-    add_weights_for_fp8(cases);
+    hopper::add(cases);
 }
 
 fn add_packed(cases: &mut Cases) {
@@ -92,84 +91,6 @@ fn add_vectors(cases: &mut Cases) {
         group.extend(plan.map(|plan| pinned_case(format!("vector/{product}"), product, Some(plan))));
     }
     cases.add(group.len().min(6), group);
-}
-
-/// Tiles with fewer rows than Hopper's kernel has room for. Each adds to its output, so a row stored twice shows.
-fn add_narrow_tiles(cases: &mut Cases) {
-    const PAIRS: &str = "bf16:bf16 f16:f16 mxfp8:mxfp8";
-    let mut group = Vec::new();
-    for (m, n) in
-        [(136, 256), (144, 256), (152, 256), (144, 128), (160, 128), (176, 128), (208, 128), (224, 128), (240, 128)]
-    {
-        for product in pairs(PAIRS).into_iter().map(Product::new) {
-            let rng = &mut cases.rng;
-            let (output, output_alignment) = (pick(rng, &FLOATS), pick(rng, &[ALIGNED, ALIGNED, ALIGNED, 4]));
-            let product = pick(rng, &[product, product.prepared()]);
-            let product = Product { output, output_alignment, addend: Some(Addend::Output), ..product };
-            let fields = [
-                ("block", &*format!("{m}x{n}x64")),
-                ("cluster", pick(rng, if m % 16 == 0 { &["1", "2"] } else { &["1"] })),
-                ("split_k", pick(rng, &["1", "3"])),
-                ("store", pick(rng, &["shuffle", "shuffle", "shuffle", "direct"])),
-            ];
-            group.extend(persistent_case(cases, &format!("narrow/{m}x{n}"), product, &fields));
-        }
-    }
-    cases.add(group.len().min(2), group);
-}
-
-/// Hopper's tiles that only some sizes of N get, with three warpgroups or with two bands.
-fn add_rare_tiles(cases: &mut Cases) {
-    const PLAIN: &str = "bf16:bf16 f16:f16";
-    const LIGHT: &str = "bf16:int4-g128 f16:int4-g128-f16-zp bf16:int4-row bf16:int4-g128-offset";
-    const SWAPPED: &str = "e4m3-g128:e4m3-128x128 int8-g128:int8-128x128 e4m3-g128:e4m3-tensor";
-    let mut group = Vec::new();
-    for (names, block, warp) in [
-        (PLAIN, "128x192x64", "128x16x64"),
-        (PLAIN, "176x64x64", "176x16x64"),
-        (LIGHT, "128x192x128", "128x16x128"),
-        (LIGHT, "8x128x512", "8x32x256"),
-        (LIGHT, "16x128x512", "16x32x256"),
-        (LIGHT, "32x256x256", "32x32x256"),
-        (SWAPPED, "128x192x128", "16x192x128"),
-        (SWAPPED, "192x128x128", "16x128x128"),
-        (SWAPPED, "64x192x128", "16x192x128"),
-    ] {
-        for product in pairs(names).into_iter().map(Product::new) {
-            let mut product = if names == PLAIN { product } else { product.prepared() };
-            let rng = &mut cases.rng;
-            if rng.bool() {
-                (product.bias, product.addend) = (Some(pick(rng, &FLOATS)), Some(Addend::Output));
-            }
-            (product.output, product.output_alignment) = (pick(rng, &FLOATS), pick(rng, &[ALIGNED, ALIGNED, 4]));
-            let cluster = if names == SWAPPED { pick(rng, &["1", "2"]) } else { "1" };
-            let fields = [("block", block), ("warp", warp), ("cluster", cluster), ("split_k", pick(rng, &["1", "3"]))];
-            group.extend(persistent_case(cases, &format!("rare/{block}"), product, &fields));
-        }
-    }
-    cases.add(group.len().min(2), group);
-}
-
-/// A case on the persistent kernel with these fields, if the device has such a plan.
-fn persistent_case(cases: &Cases, group: &str, product: Product, fields: &[(&str, &str)]) -> Option<Case> {
-    let mut fields = [("family", "persistent")].iter().chain(fields);
-    let pins = fields.try_fold(cases.pins, |pins, (field, value)| pin(pins, field, value)).ok()?;
-    let plan = *runnable(cases.hardware, &product, PREFILL[2], &pins).first()?;
-    Some(pinned_case(format!("{group}/{product}"), product, Some(plan)))
-}
-
-/// A weight that was prepared for fp8 activations, and meets others.
-fn add_weights_for_fp8(cases: &mut Cases) {
-    const PAIRS: &str = "bf16:e4m3-128x128 f16:e5m2-128x128 bf16:e4m3-row f16:e4m3-tensor f32:e4m3-row \
-        mxfp8:e4m3-128x128 bf16:e4m3-64x32-e8m0";
-    let mut group = Vec::new();
-    for m in [1, 16, 32, 64, 200] {
-        for product in pairs(PAIRS).into_iter().map(Product::new) {
-            let product = Product { prepared_for: Some(Format::plain(Element::E4M3)), ..product };
-            group.push(usual_case(cases, &format!("for-fp8/{m}"), product, &[[m, 8192, 8192], [m, 28672, 4096]]));
-        }
-    }
-    cases.add(1, group);
 }
 
 /// The best plan of each route that the pair can take: family, instruction and place of the scales.

@@ -12,7 +12,7 @@ use crate::ops::matmul::MatmulCall;
 use crate::ops::matmul::plan::hopper::{Layout, PersistentPlan, Schedule};
 use crate::ops::matmul::plan::mma::unit_k;
 use crate::ops::matmul::plan::{Signature, Store};
-use crate::plan::{Order, Tile};
+use crate::plan::Tile;
 
 /// The bytes of a swizzled line.
 const LINE_BYTES: u32 = 128;
@@ -103,6 +103,8 @@ pub(super) fn source(signature: &Signature, plan: &PersistentPlan) -> Source {
         .number("TILE_M_STEP", layout.tile_m_step())
         .number("PIECE_M", layout.piece_m())
         .number("PIECES_IN_FLIGHT", layout.pieces_in_flight())
+        .number("LAP_STAGES", layout.lap_stages())
+        .number("BATCH_STAGES", layout.batch_stages())
         .number("PRODUCER_REGISTERS", producer)
         .number("CONSUMER_REGISTERS", consumer)
         .number("BY_WARPS", u32::from(layout.is_by_warps()))
@@ -127,7 +129,7 @@ fn map_in_lines(queue: &mut dyn Queue, plane: &PlaneView, lines: u32) -> Result<
 }
 
 fn map_weights(queue: &mut dyn Queue, weights: &View, codes: &PlaneView, block: Tile) -> Result<TensorMap> {
-    if weights.order == Order::Stored {
+    if !weights.operand().is_in_fragments() {
         return map_in_lines(queue, codes, if weights.transposed { block.k } else { block.n });
     }
     // A box's row is as many of a stage's units as it can hold, up to four.
@@ -181,7 +183,7 @@ pub(super) fn launch(
     if let Some(most) = widened.iter().flatten().map(|plane| plane.shape.count()).max() {
         queue.dispatch(
             "widen_operands",
-            Grid::looping(most / 8),
+            Grid::looping(most / 32).starting_early(),
             &WidenParams { a: call.a, b: call.b, wide_a, wide_b },
         )?;
     }

@@ -6,6 +6,7 @@ use crate::Result;
 use crate::backend::arguments;
 use crate::backend::native::{Grid, Queue, Source};
 use crate::format::Shape;
+use crate::hardware::Instruction;
 use crate::ops::matmul::MatmulCall;
 use crate::ops::matmul::plan::vector::VectorPlan;
 use crate::ops::matmul::plan::{Signature, Terms};
@@ -25,7 +26,8 @@ pub(super) fn source(signature: &Signature, plan: &VectorPlan) -> Source {
         .params::<MatmulParams>()
         .choice("Scales", "SCALES", plan.scales)
         .element("OPERAND", plan.instruction.operand().0)
-        .macro_value("IS_PREPARED", u32::from(plan.is_prepared()))
+        .macro_value("IN_FRAGMENTS", u32::from(signature.b.is_in_fragments()))
+        .macro_value("BY_FMA", u32::from(plan.instruction == Instruction::FmaF32))
         .number("KEPT_LIST_WORDS", 0)
         .number("SHARED_BYTES", plan.shared_bytes(signature))
         .number("RESIDENT_BLOCKS", plan.resident_blocks(signature))

@@ -24,10 +24,6 @@ const LONE_BLOCK_BYTES: u64 = 256 << 10;
 const REGISTER_FILE: u32 = 65536;
 
 impl VectorPlan {
-    pub fn is_prepared(&self) -> bool {
-        self.instruction != Instruction::FmaF32
-    }
-
     fn slices(&self) -> u32 {
         self.block.k / CHUNK.k
     }
@@ -98,11 +94,12 @@ fn path(gpu: &NvidiaGpu, problem: &Problem) -> Option<(Instruction, Scales)> {
     if !(gpu.has_wgmma() && a.format.is_plain_float() && signature.result_group() == 1 && problem.k > 0) {
         return None;
     }
-    if b.order == Order::Stored {
-        let has_wide_rows = b.format.is_plain_float() && !b.transposed && b.alignment == 16;
-        return has_wide_rows.then_some((Instruction::FmaF32, Scales::None));
-    }
     let instruction = if a.format.element == Element::F16 { Instruction::MmaF16 } else { Instruction::MmaBf16 };
+    if !b.is_in_fragments() {
+        let has_wide_rows = b.format.is_plain_float() && !b.transposed && b.alignment == 16;
+        let is_taken = b.format.element == instruction.operand().0;
+        return has_wide_rows.then_some((if is_taken { instruction } else { Instruction::FmaF32 }, Scales::None));
+    }
     let is_exact = b.format.element.bits() <= 8 || b.format == Format::plain(instruction.operand().0);
     let takes_b = b.order == Order::Fragments { bits: 16 } && is_exact;
     let scales = scale_places(problem, instruction).into_iter().find(|&scales| scales != Scales::Operand)?;

@@ -12,7 +12,7 @@ const SUSTAINED_BANDWIDTH: f64 = 0.85;
 /// From the end of the kernel before to the first full stage.
 const START_CLOCKS: f64 = 3500.0;
 const STAGE_CLOCKS: f64 = 60.0;
-/// What TMA brings to one multiprocessor, of A and of B. It is more if `wgmma` reads both where they land.
+/// What TMA brings to one multiprocessor, of activations and of weights. It is more if `wgmma` reads both where they land.
 const LOADED_BYTES_PER_CLOCK: [f64; 2] = [50.0, 50.0];
 const IN_PLACE_BYTES_PER_CLOCK: [f64; 2] = [60.0, 54.0];
 /// What the L2 cache keeps of operands that every multiprocessor reads, and the share of the rest that it misses.
@@ -82,8 +82,9 @@ fn instruction_clocks(layout: &Layout) -> f64 {
             let waiting = if scales_both { 2.1 * groups_per_instruction.powi(2) } else { 0.0 };
             // Each piece reads the weights again.
             let narrow_pieces = if warp.n == 32 && block.m > 32 && layout.piece_m() == 32 { 1.0 } else { 0.0 };
-            // More of the scaling is hidden by a third warpgroup, or by a second wide piece.
+            // More of the scaling is hidden by the next stage's instructions, a third warpgroup, or a second wide piece.
             let overlap = match (layout.is_swapped, layout.consumers(), block.m) {
+                _ if layout.lap_stages() > 1 => 0.85,
                 (true, 3, _) => 0.85,
                 (true, _, 256) => 0.95,
                 _ => 1.0,
@@ -143,7 +144,10 @@ pub(super) fn micros(gpu: &NvidiaGpu, problem: &Problem, layout: &Layout) -> f64
     let schedule = Schedule::new(gpu, layout, problem.tiled_extents(block.m));
     let math = f64::from(block.n / 64 * block.k / instruction.operand().1) * instruction_clocks(layout);
     let is_in_place = layout.is_swapped || is_dense(&layout.signature);
-    let rates = if is_in_place { IN_PLACE_BYTES_PER_CLOCK } else { LOADED_BYTES_PER_CLOCK };
+    let mut rates = if is_in_place { IN_PLACE_BYTES_PER_CLOCK } else { LOADED_BYTES_PER_CLOCK };
+    if layout.is_swapped {
+        rates.reverse();
+    }
     let loading = layout.loaded_bytes().into_iter().zip(rates).map(|(bytes, rate)| f64::from(bytes) / rate).sum();
     let stage = overlapped(with_shallow_steps(layout, math).max(loading), gathering_clocks(layout)) + STAGE_CLOCKS;
 

@@ -1,11 +1,11 @@
 //! What a persistent plan takes of a multiprocessor, and the rules that its kernel needs it to keep.
 
-use super::{PersistentPlan, Side, WIDTHS, compiled_width, path};
+use super::{PersistentPlan, Side, WIDTHS, compiled_width, has_light_weights, is_dense, path};
 use crate::format::{Element, Format, Shift, SuperBlock, WHOLE_AXIS};
 use crate::hardware::NvidiaGpu;
 use crate::ops::matmul::plan::mma::unit_k;
 use crate::ops::matmul::plan::{Scales, Signature, Store, Terms};
-use crate::plan::{Operand, Order, Tile, gcd, require};
+use crate::plan::{Operand, Tile, gcd, require};
 
 const REGISTER_FILE: u32 = 65536;
 const MOST_REGISTERS: u32 = 248;
@@ -13,8 +13,6 @@ const GROUP_THREADS: u32 = 128;
 /// The registers in which a gatherer can hold scales that are on their way.
 const MOST_SCALE_REGISTERS: u32 = 20;
 pub(super) const WIDEST_BY_WARPS: u32 = 32;
-/// Up to here memory sets the pace, and rows to spare cost little.
-const WIDEST_FIXED: u32 = 128;
 
 /// A plan together with its operands, from which everything else about its kernel follows.
 #[derive(Clone, Copy)]
@@ -61,8 +59,9 @@ impl Layout {
             Self { is_swapped, signature, plan, tile_m, slices, staged_a, staged_b, terms }
         };
         let layout = with_room(compiled_width(plan.block.m));
-        // That is one kernel fewer. Two bands have no registers for it.
-        if layout.tile_m_varies() && plan.warp.n == 16 { with_room(layout.plan.block.m.max(192)) } else { layout }
+        // That makes fewer kernels. Two bands have no registers for it.
+        let has_spare_room = layout.tile_m_varies() && plan.warp.n == 16;
+        if has_spare_room { with_room(plan.block.m.next_multiple_of(64)) } else { layout }
     }
 
     /// Whether the weights are narrower than the instruction's type.
@@ -70,24 +69,31 @@ impl Layout {
         self.staged_b.format.element.bits() < self.plan.instruction.operand().0.bits()
     }
 
-    /// Whether the kernel has a main loop for each of several widths. Loops that decode or scale are slow to compile,
-    /// and with integer sums the compiler runs out of registers.
+    /// Whether the kernel has a main loop for each of several widths. Loops that scale sums, or decode any but light
+    /// weights, are slow to compile. With integer sums the compiler runs out of registers.
     pub fn tile_m_varies(&self) -> bool {
         let (taken, _) = self.plan.instruction.operand();
         let is_plain = taken.bits() == 16 && [self.staged_a.format, self.staged_b.format] == [Format::plain(taken); 2];
-        is_plain && self.plan.block.m > WIDEST_FIXED && !self.staged_a.transposed && !self.signature.is_fused()
+        let is_light = has_light_weights(&self.signature) && self.plan.scales != Scales::Accumulator;
+        let is_wide = self.plan.block.m > self.widest_fixed();
+        (is_plain || is_light) && is_wide && !self.staged_a.transposed && !self.signature.is_fused()
+    }
+
+    /// Up to here a kernel has one width, since rows to spare cost less than its further loops would.
+    fn widest_fixed(&self) -> u32 {
+        if is_dense(&self.signature) { 32 } else { 128 }
     }
 
     /// No kernel has over four loops, and each block of a cluster loads whole octets.
     pub fn tile_m_step(&self) -> u32 {
-        if self.plan.block.m > 160 || self.plan.cluster > 1 { 16 } else { 8 }
+        if self.plan.block.m == 160 && self.plan.cluster == 1 { 8 } else { 16 }
     }
 
     /// Each M of a tile that the same kernel serves, from the most down.
     pub fn tile_ms(&self) -> Vec<u32> {
         let (most, loops) = (self.plan.block.m, if self.tile_m_varies() { 4 } else { 1 });
         let down = (1..=most).rev().step_by(self.tile_m_step() as usize);
-        down.take(loops).filter(|&m| m == most || m > WIDEST_FIXED).collect()
+        down.take(loops).filter(|&m| m == most || m > self.widest_fixed()).collect()
     }
 
     /// Whether a pass before the matmul decodes A, and B.
@@ -97,7 +103,7 @@ impl Layout {
 
     /// Whether the weights pass through registers on their way to the instruction.
     pub(super) fn is_in_registers(&self) -> bool {
-        self.signature.b.order != Order::Stored || self.is_decoded()
+        self.signature.b.is_in_fragments() || self.is_decoded()
     }
 
     pub fn is_by_warps(&self) -> bool {
@@ -150,10 +156,10 @@ impl Layout {
         let PersistentPlan { block, scales, .. } = self.plan;
         let fits = |width: &u32| block.m.is_multiple_of(*width);
         // Narrow pieces read the weights from shared memory more often, which is what limits them.
-        let widths = if self.is_swapped || (self.has_few_scales_of_a() && !self.is_in_registers()) {
-            &[128, 64, 32][..]
-        } else {
-            &[64, 32]
+        let widths = match () {
+            () if self.is_swapped => &[128, 96, 64][..],
+            () if self.has_few_scales_of_a() && !self.is_in_registers() => &[128, 64, 32],
+            () => &[64, 32],
         };
         let piece = widths.iter().copied().find(fits).filter(|_| scales == Scales::Accumulator);
         piece.unwrap_or(block.m)
@@ -167,6 +173,21 @@ impl Layout {
     /// Two, if there are registers for them.
     pub fn pieces_in_flight(&self) -> u32 {
         if self.registers_with(2) <= self.register_budget()[2] { 2 } else { 1 }
+    }
+
+    /// The stages in one trip through the main loop, within which pieces of different stages can overlap.
+    pub fn lap_stages(&self) -> u32 {
+        let overlaps = self.is_swapped && self.plan.scales == Scales::Accumulator && self.pieces_in_flight() == 2;
+        if overlaps && self.plan.stages >= 4 && self.slices == 1 { 4 } else { 1 }
+    }
+
+    /// The stages whose scales are copied together.
+    pub fn batch_stages(&self) -> u32 {
+        let has_a_word_a_stage = |operand: Operand| {
+            operand.format.scale_type() == Some(Element::F32) && operand.block_extent()[1] == self.plan.block.k
+        };
+        let suits = [self.staged_a, self.staged_b].into_iter().all(has_a_word_a_stage);
+        if self.is_swapped && self.slices == 1 && suits { 4 } else { 1 }
     }
 
     /// Whether B's offsets are applied to the sums, with the sum of each group of A from the pass that splits it.
@@ -201,7 +222,7 @@ impl Layout {
                 Shift::Zero => Some(Element::Int8),
                 Shift::Offset => scale,
             };
-            let vector = if operand.order != Order::Stored && block_rows == 1 { 4 } else { 1 };
+            let vector = if operand.is_in_fragments() && block_rows == 1 { 4 } else { 1 };
             let registers =
                 move |element: Element| entries.div_ceil(32 * vector) * (vector * element.bits()).div_ceil(32);
             scale
@@ -265,14 +286,17 @@ impl Layout {
         const ABSENT_TABLES: u32 = 48;
         const ABSENT_MEMBERS: u32 = 144;
         let tables: u32 = self.tables().map(|table| (4 * table.entries).next_multiple_of(16)).sum();
-        // Swapped, each piece may have its own copy, with both operands' scales in it.
-        let merges = self.is_swapped && self.staged_a.block_extent()[1] != WHOLE_AXIS;
-        let copies = if merges { self.plan.block.m / self.piece_m() } else { 1 };
+        // Swapped, each block of A's rows may have its own copy, with both operands' scales in it.
+        let [rows, cols] = self.staged_a.block_extent();
+        let merges = self.is_swapped && cols != WHOLE_AXIS && rows != WHOLE_AXIS;
+        let copies = if merges { self.plan.block.m / gcd(rows, self.plan.block.m) } else { 1 };
+        // Each gatherer has a batch, with padding and a barrier.
+        let batches = if self.batch_stages() > 1 { 3 * (self.batch_stages() * tables + 272) } else { 0 };
         let stage = self.tile_bytes() + copies * tables + self.signature.parts() * ABSENT_TABLES + BARRIERS;
         let slice_sums = (self.slices - 1) * self.plan.block.m * self.plan.block.n * 4;
         let row_starts = if self.signature.routed.is_some() { 3 * self.plan.block.m } else { 0 };
         let routes = 4 * (row_starts + self.kept_list_words());
-        let others = self.consumers() * self.staging_bytes() + slice_sums + routes + ABSENT_MEMBERS;
+        let others = self.consumers() * self.staging_bytes() + slice_sums + routes + batches + ABSENT_MEMBERS;
         (self.plan.stages.min(64) * stage + others).next_multiple_of(1024)
     }
 
@@ -304,7 +328,7 @@ impl Layout {
             _ => bands * for_weights(2 * self.step_k() + instruction_k),
         };
         // Codes in stored order are read in single words, at swizzled addresses.
-        let for_stored = if self.is_decoded() && self.staged_b.order == Order::Stored { 12 * bands } else { 0 };
+        let for_stored = if self.is_decoded() && !self.staged_b.is_in_fragments() { 12 * bands } else { 0 };
         self.total_registers() + working + for_stored + 24
     }
 
@@ -331,13 +355,13 @@ impl Layout {
     pub(super) fn check_tiles(signature: &Signature, plan: &PersistentPlan, side: Side) -> Result<(), String> {
         let PersistentPlan { block, warp, cluster, instruction, .. } = side.plan(*plan);
         let layout @ Self { staged_a, signature: Signature { b, .. }, .. } = Self::new(signature, plan);
-        // A line of the output is then up to 64 of B's rows.
-        let fits_swapped = || block.m.is_multiple_of(64) && WIDTHS.contains(&block.m) && warp.m == block.m;
+        // A line of the output is then up to 64 of B's rows, and the room to stage it follows from the tile's.
+        let fits_swapped = || layout.plan.block.m >= 64 && warp.m == block.m;
         require(side == Side::Usual || fits_swapped(), || {
-            "swapped, a warp has all of its block's N, which is 64, 128, 192 or 256".into()
+            "swapped, a warp has all of its block's N, which is at least 48".into()
         })?;
         require(WIDTHS.contains(&layout.plan.block.m) && layout.tile_ms().contains(&block.m), || {
-            let between = format!(", or from {WIDEST_FIXED} to 256 a multiple of {}", layout.tile_m_step());
+            let between = format!(", or from {} to 256 a multiple of {}", layout.widest_fixed(), layout.tile_m_step());
             format!("a block's M is one of {WIDTHS:?}{}", if layout.tile_m_varies() { &between } else { "" })
         })?;
         require(block.m <= WIDEST_BY_WARPS || !path::is_by_warps(instruction), || {
@@ -363,7 +387,7 @@ impl Layout {
         } else {
             require(plan.store == Store::Direct || block.m >= 16, || "a shuffled store needs 16 rows of M".into())?;
         }
-        let is_transposed = staged_a.transposed || (b.transposed && b.order == Order::Stored);
+        let is_transposed = staged_a.transposed || (b.transposed && !b.is_in_fragments());
         require(!is_transposed || warp.k <= 256, || "a transposed operand's stage is at most 256 of K".into())?;
         require(!staged_a.transposed || block.m.is_multiple_of(64), || "transposed A comes in 64 rows of M".into())
     }

@@ -16,7 +16,7 @@ use super::terms::splits_activations;
 use super::{Family, MatmulPins, Problem, Scales, Signature, Store, Terms};
 use crate::format::{Element, Format};
 use crate::hardware::{Instruction, NvidiaGpu};
-use crate::plan::{Candidate, Order, Tile};
+use crate::plan::{Candidate, Tile};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PersistentPlan {
@@ -72,13 +72,13 @@ fn is_16_bit_float(format: Format) -> bool {
 
 /// Whether both operands are 16-bit floats that the instruction reads where TMA leaves them.
 fn is_dense(signature @ Signature { a, b, .. }: &Signature) -> bool {
-    let is_in_place = b.order == Order::Stored && !a.transposed && !b.transposed;
+    let is_in_place = !b.is_in_fragments() && !a.transposed && !b.transposed;
     a.format == b.format && is_16_bit_float(a.format) && is_in_place && !signature.is_fused()
 }
 
 /// Whether the weights are 4-bit, with few enough scales to leave room for more rows or longer stages.
 fn has_light_weights(signature @ Signature { a, b, .. }: &Signature) -> bool {
-    let is_light = b.format.element.bits() == 4 && b.block_extent()[1] >= 128 && b.order != Order::Stored;
+    let is_light = b.format.element.bits() == 4 && b.block_extent()[1] >= 128 && b.is_in_fragments();
     is_light && is_16_bit_float(a.format) && !signature.is_fused()
 }
 
@@ -110,18 +110,29 @@ fn heights(width: u32, signature: &Signature, instruction: Instruction) -> &'sta
         0..=32 if splits_activations(signature, instruction) => &[64, 128, 256],
         // Memory bounds 16-bit weights, so a narrower tile would only be one more kernel to compile.
         ..16 if b.format.element.bits() == 16 => &[],
-        0..=16 if is_dense(signature) || (path::is_by_warps(instruction) && has_light_weights(signature)) => &[64, 128],
+        0..=16 if path::is_by_warps(instruction) && has_light_weights(signature) => &[64, 128],
         0..=16 => &[64, 256],
         32 if has_light_weights(signature) => &[64, 128, 256],
         // Three warpgroups fill a round where N has a factor of 3, or two would need a second.
-        128 if is_dense(signature) || has_light_weights(signature) => &[64, 128, 192],
+        128 if has_light_weights(signature) => &[64, 128, 192],
         17..=128 => &[64, 128],
         // Half as many tiles often fill one round, where the others would have to be cut.
         160 if b.format.element.bits() == 16 && signature.a.format == b.format && !signature.a.transposed => {
             &[128, 256]
         }
-        192 if is_dense(signature) => &[64, 128],
         _ => &[128],
+    }
+}
+
+/// The same for dense operands, whose shape matters most: a multiprocessor loads little more than it can multiply.
+fn dense_heights(width: u32, side: Side) -> &'static [u32] {
+    match (side, width) {
+        (Side::Swapped, ..96) | (Side::Usual, ..16) => &[],
+        (Side::Swapped, 96..=128) | (Side::Usual, 16 | 48 | 64) => &[64, 128],
+        (Side::Swapped, _) | (Side::Usual, 256..) => &[128],
+        (Side::Usual, 32) => &[64],
+        (Side::Usual, 160) => &[64, 128, 192, 256],
+        (Side::Usual, _) => &[64, 128, 192],
     }
 }
 
@@ -208,7 +219,7 @@ fn longest_stage(
     let signature = &problem.signature;
     let (seen, seen_pins) = (side.problem(problem), side.pins(pins));
     // Swapped, these tiles gain from sharing B at any size.
-    let shares = side == Side::Swapped && n != 128 && seen.n > n as usize;
+    let shares = side == Side::Swapped && !is_dense(signature) && n != 128 && seen.n > n as usize;
     let seen_pins = MatmulPins { cluster: pins.cluster.or(shares.then_some(2)), ..seen_pins };
     let at = |k: u32| {
         with_ring(gpu, signature, pins, side, side.plan(plan_at(&seen, &seen_pins, path, Tile { m, n, k }, slices)))
@@ -250,16 +261,18 @@ fn candidates_on(gpu: &NvidiaGpu, problem: &Problem, pins: &MatmulPins, side: Si
     let tiles = |instruction| match (block, warp) {
         (Some(block), _) => vec![[block.m, block.n]],
         (None, Some(warp)) => vec![[warp.m, 8 * warp.n]],
-        (None, None) if side == Side::Swapped => SWAPPED_TILES.into(),
+        (None, None) if side == Side::Swapped && !is_dense(signature) => SWAPPED_TILES.into(),
         (None, None) => {
             let widths = WIDTHS.into_iter().filter(|&m| !is_too_narrow(m, problem, instruction));
-            widths.flat_map(|m| heights(m, signature, instruction).iter().map(move |&n| [m, n])).collect()
+            let beside =
+                |m| if is_dense(signature) { dense_heights(m, side) } else { heights(m, signature, instruction) };
+            widths.flat_map(|m| beside(m).iter().map(move |&n| [m, n])).collect()
         }
     };
     let splits = pins.split_k.as_ref().map_or(&SPLITS[..], std::slice::from_ref);
     let mut paths = path::paths(gpu, &side.problem(problem));
-    // Only the 8-bit instructions are sure to read both operands where TMA leaves them.
-    paths.retain(|(instruction, _)| side == Side::Usual || instruction.operand().0.bits() == 8);
+    // With scales, only the 8-bit instructions are sure to read both operands where TMA leaves them.
+    paths.retain(|(instruction, _)| side == Side::Usual || is_dense(signature) || instruction.operand().0.bits() == 8);
     if pins.family != Some(Family::Persistent) && !path::is_worth_widening_b(problem) {
         paths.retain(|&path| !path::widens(&problem.signature, path)[1]);
     }
@@ -273,7 +286,7 @@ fn candidates_on(gpu: &NvidiaGpu, problem: &Problem, pins: &MatmulPins, side: Si
                 continue;
             }
             let is_pinned = block.is_some() || warp.is_some();
-            let narrower = if is_pinned { Vec::new() } else { narrower_tiles(problem, plan) };
+            let narrower = if is_pinned { Vec::new() } else { narrower_tiles(problem, side, plan) };
             for plan in [plan].into_iter().chain(narrower) {
                 candidates.extend(with_splits(gpu, problem, side, plan, splits));
             }
@@ -283,13 +296,13 @@ fn candidates_on(gpu: &NvidiaGpu, problem: &Problem, pins: &MatmulPins, side: Si
 }
 
 /// The plans on the same kernel that cover M with the fewest rows to spare, for each number of tiles.
-fn narrower_tiles(problem: &Problem, plan: PersistentPlan) -> Vec<PersistentPlan> {
-    let layout = Layout::new(&problem.signature, &plan);
-    let tiles = |m: u32| problem.m.div_ceil(m as usize);
+fn narrower_tiles(problem: &Problem, side: Side, plan: PersistentPlan) -> Vec<PersistentPlan> {
+    let (layout, plan) = (Layout::new(&problem.signature, &plan), side.plan(plan));
+    let tiles = |m: u32| side.problem(problem).m.div_ceil(m as usize);
     let just_below = layout.tile_ms().into_iter().filter(|&m| m < plan.block.m && compiled_width(m) == plan.block.m);
     let tightest = just_below.filter(|&m| tiles(m - layout.tile_m_step()) > tiles(m));
     tightest
-        .map(|m| PersistentPlan { block: Tile { m, ..plan.block }, warp: Tile { m, ..plan.warp }, ..plan })
+        .map(|m| side.plan(PersistentPlan { block: Tile { m, ..plan.block }, warp: Tile { m, ..plan.warp }, ..plan }))
         .collect()
 }
 

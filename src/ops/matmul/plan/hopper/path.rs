@@ -14,8 +14,7 @@ const MOST_K: usize = 1 << 21;
 fn is_read_in_place(operand: Operand, instruction: Instruction) -> bool {
     let (element, (taken, _)) = (operand.format.element, instruction.operand());
     let is_taken = element == taken || (element.is_fp8() && taken.is_fp8());
-    let is_laid_out =
-        operand.order == Order::Stored && operand.alignment == 16 && operand.format.super_block().is_none();
+    let is_laid_out = !operand.is_in_fragments() && operand.alignment == 16 && operand.format.super_block().is_none();
     is_taken && is_laid_out && operand.format.shift() == Shift::None && (!operand.transposed || taken.bits() == 16)
 }
 
@@ -38,7 +37,7 @@ fn decodes_stored(weight: Operand, (instruction, scales): (Instruction, Scales))
 
 /// Whether a pass before the matmul decodes A to bf16, and B.
 pub(super) fn widens(Signature { a, b, .. }: &Signature, path @ (instruction, _): (Instruction, Scales)) -> [bool; 2] {
-    let is_narrow = |operand: &Operand| operand.format.element.bits() <= 8 && operand.order == Order::Stored;
+    let is_narrow = |operand: &Operand| operand.format.element.bits() <= 8 && !operand.is_in_fragments();
     let is_bf16 = instruction.operand().0 == Element::Bf16;
     [is_bf16 && is_narrow(a), is_bf16 && is_narrow(b) && !decodes_stored(*b, path)]
 }
@@ -104,8 +103,12 @@ pub(in crate::ops::matmul::plan) fn prepared_order(
 ) -> Option<Order> {
     let elements = [weight.format.element, activations.element];
     let group = weight.block_extent()[1].min(activations.block_extent()[1]);
+    let instruction = if activations == Format::F16 { Instruction::WgmmaF16 } else { Instruction::WgmmaBf16 };
     match () {
-        () if !gpu.has_wgmma() || elements.iter().any(|element| element.bits() > 8) => None,
+        () if !gpu.has_wgmma() => None,
+        // `wgmma` reads these quickest where TMA leaves them.
+        () if weight.format == Format::plain(instruction.operand().0) && !weight.transposed => Some(Order::Settled),
+        () if elements.iter().any(|element| element.bits() > 8) => None,
         // Scaling the sums this often takes longer than multiplying in bf16.
         () if group < 64 => Some(Order::Fragments { bits: 16 }),
         () if activations.element.is_fp8() && suits_fp8_as_stored(Operand { alignment: 16, ..weight }) => {

@@ -1,9 +1,9 @@
 //! Which operand is the instruction's 64-row one: B, unless the two are swapped.
 //!
 //! Each thread has sums of two rows of that operand, but of a quarter of the other's. So an A with scales for each row
-//! and group is quicker there, if B has no such scales.
+//! and group is quicker there, if B has no such scales. Dense operands swap so that a tile can take any 16 rows of B.
 
-use super::PersistentPlan;
+use super::{PersistentPlan, is_dense};
 use crate::format::WHOLE_AXIS;
 use crate::ops::matmul::plan::{MatmulPins, Problem, Signature};
 use crate::plan::{Operand, Tile};
@@ -32,7 +32,8 @@ impl Side {
 
     pub fn worth_trying(problem: &Problem, pins: &MatmulPins) -> impl Iterator<Item = Self> + use<> {
         let Signature { a, b, .. } = problem.signature;
-        let helps = scales_each_row(a) && !scales_each_row(b) && !problem.signature.is_fused();
+        let has_fewer_scales = scales_each_row(a) && !scales_each_row(b) && !problem.signature.is_fused();
+        let helps = has_fewer_scales || is_dense(&problem.signature);
         // A warp has 16 or 32 rows of the 64-row operand.
         let sides = match pins.warp {
             Some(warp) if helps && warp.n > 32 => &[Self::Swapped][..],

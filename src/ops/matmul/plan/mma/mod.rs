@@ -74,7 +74,7 @@ fn tiles(([m, n], [warps_m, warps_n, slices]): Tiling, k: u32, pins: &MatmulPins
 fn natural_k1(operand: Operand, rows: u32) -> u32 {
     let bits = operand.format.element.field_bits();
     match operand.order {
-        Order::Stored if !operand.transposed => 1024 / bits,
+        Order::Stored | Order::Settled if !operand.transposed => 1024 / bits,
         Order::Stored if rows >= 16 && rows * bits >= 128 => 1,
         _ => 128 / bits,
     }

@@ -40,7 +40,7 @@ impl Side {
     /// The bytes that one asynchronous copy moves, or `None` if the tile is filled code by code.
     pub fn vector_bytes(&self) -> Option<u32> {
         let bytes = (self.run_bits() / 8).min(self.operand.alignment);
-        let is_copied = self.operand.order == Order::Stored && self.operand.format.element.fills_fields();
+        let is_copied = !self.operand.is_in_fragments() && self.operand.format.element.fills_fields();
         let as_stored = is_copied && self.is_k_major() != self.operand.transposed;
         if self.in_fragments { Some(16) } else { (as_stored && bytes >= 4).then_some(bytes) }
     }
