@@ -114,19 +114,20 @@ template <class Batch = ScaleBatch> DEVICE void gather_batches(const MatmulParam
     Shared& shared = Shared::get();
     Batch* const batches = shared.batches;
     Batch& batch = batches[gatherer];
-    u32 turn = GATHERERS - 1, turn_parity = gatherer == 0;
+    // Counted through two rounds of the gatherers, which gives the parity too.
+    u32 turn = 2 * GATHERERS - 1;
     wait_for_previous_kernel();
     for_each_stage(params, [&](const Run& run, u32 stage, Cursor at) {
         const u32 step = stage % BATCH_STAGES;
         const bool starts_turn = step == 0 || stage == run.first_stage;
-        if (starts_turn) turn = (turn + 1) % GATHERERS;
-        if (turn != gatherer) return;
+        if (starts_turn) turn = (turn + 1) % (2 * GATHERERS);
+        if (turn % GATHERERS != gatherer) return;
 
         // Copy the batch. Then wait for the gatherer before, or the wait for a slot could be a whole round early.
+        // The first gatherer starts a phase ahead of the others, since its first turn follows no one's.
         if (starts_turn) {
             batch.copy(params, run, stage - step);
-            batch.turn.wait(turn_parity);
-            turn_parity ^= 1;
+            batch.turn.wait(turn == 0 || turn > GATHERERS);
         }
 
         const Tables::Loaded loaded = batch.read(step);

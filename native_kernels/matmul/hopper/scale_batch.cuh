@@ -12,7 +12,7 @@
 
 template <class Of, class Table> struct BatchedScales {
     static constexpr u32 ROWS_AT_ONCE = WARP_SIZE / BATCH_STAGES;
-    static_assert(Of::scale == Element::F32 && Of::block_cols == BLOCK_K);
+    static_assert(bits_of(Of::scale) == 32 && Of::block_cols == BLOCK_K);
 
     // The padding gives each lane of a copy its own bank.
     u32 codes[BATCH_STAGES][Table::COUNT + ROWS_AT_ONCE];

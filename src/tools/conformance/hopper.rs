@@ -37,7 +37,7 @@ fn add_narrow_tiles(cases: &mut Cases) {
             let fields = [
                 ("block", &*format!("{m}x{n}x64")),
                 ("warp", &*format!("{warp_m}x{warp_n}x64")),
-                ("cluster", pick(rng, if m % 16 == 0 { &["1", "2"] } else { &["1"] })),
+                ("cluster", pick(rng, if m % 16 == 0 && names != LIGHT { &["1", "2"] } else { &["1"] })),
                 ("split_k", pick(rng, &["1", "3"])),
                 ("store", pick(rng, &["shuffle", "shuffle", "shuffle", "direct"])),
             ];

@@ -70,11 +70,12 @@ impl Layout {
     }
 
     /// Whether the kernel has a main loop for each of several widths. Loops that scale sums, or decode any but light
-    /// weights, are slow to compile. With integer sums the compiler runs out of registers.
+    /// weights, are slow to compile. With integer sums, or decoding in a cluster, the compiler runs out of registers.
     pub fn tile_m_varies(&self) -> bool {
         let (taken, _) = self.plan.instruction.operand();
         let is_plain = taken.bits() == 16 && [self.staged_a.format, self.staged_b.format] == [Format::plain(taken); 2];
-        let is_light = has_light_weights(&self.signature) && self.plan.scales != Scales::Accumulator;
+        let is_light =
+            has_light_weights(&self.signature) && self.plan.scales != Scales::Accumulator && self.plan.cluster == 1;
         let is_wide = self.plan.block.m > self.widest_fixed();
         (is_plain || is_light) && is_wide && !self.staged_a.transposed && !self.signature.is_fused()
     }
@@ -178,7 +179,10 @@ impl Layout {
     /// The stages in one trip through the main loop, within which pieces of different stages can overlap.
     pub fn lap_stages(&self) -> u32 {
         let overlaps = self.is_swapped && self.plan.scales == Scales::Accumulator && self.pieces_in_flight() == 2;
-        if overlaps && self.plan.stages >= 4 && self.slices == 1 { 4 } else { 1 }
+        // With more, the compiler spills.
+        const LAP_PIECES: u32 = 4;
+        let pieces = self.plan.block.m / self.piece_m() * self.plan.block.k / self.group_k();
+        if overlaps && self.plan.stages >= 4 && self.slices == 1 { LAP_PIECES.div_ceil(pieces) } else { 1 }
     }
 
     /// The stages whose scales are copied together.
