@@ -1,4 +1,4 @@
-// A weight into fragment order, with its scales turned so that those of one K are neighbours. Or back again.
+// A weight into its prepared order, with any scales turned so that those of one K are neighbours. Or back again.
 
 #include "constants.cuh"
 #include "lib/convert.cuh"

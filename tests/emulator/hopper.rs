@@ -39,6 +39,12 @@ fn stored_fp8_weights_decoded_in_registers() {
 }
 
 #[test]
+fn stored_16_bit_weights_in_registers() {
+    conforms("pair/f32:f16:", "block=32x64x64 instruction=wgmma.bf16");
+    conforms("pair/bf16:bf16:", "block=16x64x128 instruction=m16n8k16.bf16");
+}
+
+#[test]
 fn warps_that_multiply_on_their_own() {
     conforms("pair/bf16:int4-g128+prepared", "block=8x64x128 instruction=m16n8k16.bf16 scales=accumulator");
 }

@@ -49,6 +49,8 @@ fn only_a_kernel_with_a_loop_for_it_takes_a_narrower_tile() {
         ("bf16:bf16", "block=128x112x64,warp=16x112x64", true),
         ("bf16:bf16", "block=128x104x64,warp=16x104x64", false),
         ("bf16:bf16", "block=128x112x64,warp=16x112x64,trans-b", false),
+        ("e4m3-g128:e4m3-128x128", "block=128x96x128,warp=16x96x128", false),
+        ("e4m3-g128:e4m3-128x128", "block=64x160x128,warp=16x160x128", false),
         ("bf16:int4-g128", "block=240x128x64", true),
         ("bf16:int4-g128", "block=112x128x64", false),
         ("bf16:q4_k", "block=240x128x64", false),
@@ -79,6 +81,19 @@ fn a_stored_fp8_weight_meets_16_bit_activations_on_the_persistent_kernel() {
             let plan = plan(&format!("{pair}:{m}x28672x8192,unprepared"), &h100);
             assert_eq!(text(&plan["family"]), "persistent", "{pair} at {m} rows");
         }
+    }
+}
+
+/// `prepare` keeps the stored order, which must not cost these their kernels.
+#[test]
+fn a_stored_16_bit_weight_can_be_split_or_go_by_warps() {
+    let h100 = Hardware::named("h100").unwrap();
+    for (case, family) in [
+        ("f32:f16:4096x4096x4096,unprepared", "persistent"),
+        ("bf16:bf16:16x4096x4096,instruction=m16n8k16.bf16", "persistent"),
+        ("f32:bf16:1x4096x4096,instruction=fma.f32", "vector"),
+    ] {
+        assert_eq!(text(&plan(case, &h100)["family"]), family, "{case}");
     }
 }
 

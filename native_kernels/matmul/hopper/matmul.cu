@@ -138,7 +138,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     sync_cluster<CLUSTER>();
 
     // The schedule follows from the routes. If they and the weights are older than the last kernel, loads start early.
-    if (ROUTED && params.follows_matmul) {
+    if (ROUTED && !WIDENS_B && params.follows_matmul) {
         __threadfence();
     } else if (ROUTED) {
         wait_for_previous_kernel();

@@ -36,7 +36,8 @@ struct Output {
     static constexpr u32 LINE = 128 / BYTES;
 
     // A chunk is CHUNK_M of the block's M by one band. It is ROWS by COLS of the output, as boxes of lines.
-    static constexpr u32 CHUNK_M = SWAPPED ? LINE : gcd(BLOCK_M, LINE);
+    static constexpr u32 CHUNK_M = gcd(BLOCK_M, LINE);
+    static_assert(!SWAPPED || CHUNK_M == LINE);
     static constexpr u32 ROWS = SWAPPED ? BAND_ROWS : CHUNK_M;
     static constexpr u32 COLS = SWAPPED ? CHUNK_M : BAND_ROWS;
     static constexpr u32 BOX_BYTES = ROWS * 128;
@@ -131,7 +132,7 @@ struct Output {
     }
 
     DEVICE void store_chunk(const Sum (&sums)[LANE_SUMS], u32 band, u32 chunk_m) const {
-        const u32 chunk = band * ceil_div(BLOCK_M, CHUNK_M) + chunk_m / CHUNK_M;
+        const u32 chunk = (band * BLOCK_M + chunk_m) / CHUNK_M;
         const bool leads = thread_in_group() == 0;
         u8* const buffer = Shared::get().staging[consumer] + chunk % BUFFERS * CHUNK_BYTES;
 
@@ -178,7 +179,6 @@ struct Output {
         const u32 warp_n = warp_row();
         UNROLL
         for (u32 m = 0; m < CHUNK_M; m += 16) {
-            if (chunk_m + m >= BLOCK_M) break;
             const u32 first = (chunk_m + m) / 2;
             if constexpr (BYTES == 2) {
                 // `stmatrix` transposes 16-bit values on their way.

@@ -89,8 +89,21 @@ template <class Of> struct StoredByteTile : SwizzledTile<Of, BLOCK_N, 1> {
     }
 };
 
+// 16-bit values as they are stored, for warps that multiply on their own or that split them.
+template <class Of> struct StoredHalfTile : SwizzledTile<Of, BLOCK_N, 1> {
+    using Order = FragmentOrder<Of::element, bits_of(OPERAND)>;
+
+    DEVICE typename Order::Lane read(u32 row, u32 k) const {
+        const u8* const line = this->bytes + k / 64 * this->PANEL_BYTES + (row + lane_id() % 16) * 128;
+        const Words4 four = load_matrices<false>(line + ((k % 64 / 8 + lane_id() / 16) ^ lane_id() % 8) * 16);
+        return {{{four.word[0], four.word[1], four.word[2], four.word[3]}}, 0};
+    }
+};
+
 constexpr bool IS_PREPARED = StagedB::fragment_bits != 0;
-constexpr bool WEIGHTS_IN_REGISTERS = IS_PREPARED || bits_of(StagedB::element) < bits_of(OPERAND);
+constexpr bool WEIGHTS_IN_REGISTERS =
+    IS_PREPARED || bits_of(StagedB::element) < bits_of(OPERAND) || BY_WARPS || B_TERMS > 1;
 using ActivationTile = SwizzledTile<StagedA, BLOCK_M, CLUSTER>;
-using CodeTile = Select<IS_PREPARED, PreparedTile<StagedB>, StoredByteTile<StagedB>>;
+using StoredTile = Select<bits_of(StagedB::element) == 16, StoredHalfTile<StagedB>, StoredByteTile<StagedB>>;
+using CodeTile = Select<IS_PREPARED, PreparedTile<StagedB>, StoredTile>;
 using WeightTile = Select<WEIGHTS_IN_REGISTERS, CodeTile, SwizzledTile<StagedB, BLOCK_N, 1>>;

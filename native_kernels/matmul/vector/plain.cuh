@@ -1,4 +1,5 @@
-// A warp's slice of K, for plain floats as they are stored. There is nothing to decode, so `fmaf` keeps up with memory.
+// A warp's slice of K, for stored floats that `mma.sync` can't take. With nothing to decode, `fmaf` keeps up with
+// memory.
 
 #pragma once
 

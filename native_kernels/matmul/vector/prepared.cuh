@@ -1,4 +1,4 @@
-// A warp's slice of K, for a prepared weight.
+// A warp's slice of K, for a weight in fragments.
 
 #pragma once
 

@@ -1,4 +1,4 @@
-//! Into fragment order, on CUDA and HIP.
+//! Into a prepared order and back, on CUDA and HIP.
 
 use super::{PrepareCall, PrepareKernel};
 use crate::Result;

@@ -210,7 +210,8 @@ pub(super) fn launch(
 
     let mut map_out =
         |rows: u32| if out_has_map && rows > 0 { map_in_lines(queue, out, rows) } else { Ok(TensorMap::default()) };
-    let (out_map, short_out_map) = (map_out(layout.chunk_rows())?, map_out(tile_m % layout.chunk_rows())?);
+    let short_rows = if layout.is_swapped { 0 } else { tile_m % layout.chunk_rows() };
+    let (out_map, short_out_map) = (map_out(layout.chunk_rows())?, map_out(short_rows)?);
 
     let (tiles_m, tiles_n, threads) = (schedule.tiles_m, schedule.tiles_n, layout.threads());
     let ([part_block, _], mut call) = (layout.part_tiles(), call);

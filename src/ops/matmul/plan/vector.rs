@@ -89,7 +89,7 @@ impl VectorPlan {
 }
 
 /// The instruction and the place of the scales, if the kernel takes these operands.
-fn path(gpu: &NvidiaGpu, problem: &Problem) -> Option<(Instruction, Scales)> {
+fn path(gpu: &NvidiaGpu, problem: &Problem, pins: &MatmulPins) -> Option<(Instruction, Scales)> {
     let signature @ Signature { a, b, .. } = problem.signature;
     if !(gpu.has_wgmma() && a.format.is_plain_float() && signature.result_group() == 1 && problem.k > 0) {
         return None;
@@ -97,7 +97,7 @@ fn path(gpu: &NvidiaGpu, problem: &Problem) -> Option<(Instruction, Scales)> {
     let instruction = if a.format.element == Element::F16 { Instruction::MmaF16 } else { Instruction::MmaBf16 };
     if !b.is_in_fragments() {
         let has_wide_rows = b.format.is_plain_float() && !b.transposed && b.alignment == 16;
-        let is_taken = b.format.element == instruction.operand().0;
+        let is_taken = b.format.element == instruction.operand().0 && pins.instruction != Some(Instruction::FmaF32);
         return has_wide_rows.then_some((if is_taken { instruction } else { Instruction::FmaF32 }, Scales::None));
     }
     let is_exact = b.format.element.bits() <= 8 || b.format == Format::plain(instruction.operand().0);
@@ -115,7 +115,8 @@ pub(super) fn candidates(gpu: &NvidiaGpu, problem: &Problem, pins: &MatmulPins) 
     let tile_bytes = problem.signature.b.format.bytes(Shape::from([CHUNK.n as usize, problem.k]));
     let blocks = problem.rows() * problem.n.div_ceil(CHUNK.n as usize) as f64;
     let is_spread = 2.0 * blocks >= f64::from(gpu.multiprocessors) || tile_bytes <= LONE_BLOCK_BYTES;
-    let path = path(gpu, problem).filter(|_| (has_single_rows && is_spread) || pins.family == Some(Family::Vector));
+    let path =
+        path(gpu, problem, pins).filter(|_| (has_single_rows && is_spread) || pins.family == Some(Family::Vector));
     let Some((instruction, scales)) = path else { return Vec::new() };
     // Smaller blocks end faster than a multiprocessor starts new ones.
     let [least, most] = [LEAST_WARPS, MOST_WARPS].map(|warps| warps / problem.signature.parts());

@@ -104,7 +104,7 @@ impl Layout {
 
     /// Whether the weights pass through registers on their way to the instruction.
     pub(super) fn is_in_registers(&self) -> bool {
-        self.signature.b.is_in_fragments() || self.is_decoded()
+        self.signature.b.is_in_fragments() || self.is_decoded() || self.is_by_warps() || self.terms.b > 1
     }
 
     pub fn is_by_warps(&self) -> bool {
@@ -359,10 +359,10 @@ impl Layout {
     pub(super) fn check_tiles(signature: &Signature, plan: &PersistentPlan, side: Side) -> Result<(), String> {
         let PersistentPlan { block, warp, cluster, instruction, .. } = side.plan(*plan);
         let layout @ Self { staged_a, signature: Signature { b, .. }, .. } = Self::new(signature, plan);
-        // A line of the output is then up to 64 of B's rows, and the room to stage it follows from the tile's.
-        let fits_swapped = || layout.plan.block.m >= 64 && warp.m == block.m;
+        // A line of the output is then up to 64 of B's rows.
+        let fits_swapped = || layout.plan.block.m.is_multiple_of(64) && warp.m == block.m;
         require(side == Side::Usual || fits_swapped(), || {
-            "swapped, a warp has all of its block's N, which is at least 48".into()
+            "swapped, a warp has all of its block's N, and the kernel has room for 64, 128, 192 or 256 of it".into()
         })?;
         require(WIDTHS.contains(&layout.plan.block.m) && layout.tile_ms().contains(&block.m), || {
             let between = format!(", or from {} to 256 a multiple of {}", layout.widest_fixed(), layout.tile_m_step());

@@ -1,6 +1,6 @@
 //! Which pairs `wgmma` and TMA can take.
 
-use super::side;
+use super::{is_16_bit_float, side};
 use crate::format::{Element, Format, Shift};
 use crate::hardware::{Instruction, NvidiaGpu};
 use crate::ops::matmul::plan::mma::{decodes_exactly, scale_places};
@@ -35,6 +35,11 @@ fn decodes_stored(weight: Operand, (instruction, scales): (Instruction, Scales))
     instruction.operand().0.bits() == 16 && scales_sums && suits_fp8_as_stored(weight)
 }
 
+/// Whether `ldmatrix` can bring a stored `weight` to registers.
+fn has_plain_halves(weight: Operand) -> bool {
+    is_16_bit_float(weight.format) && !weight.is_in_fragments() && !weight.transposed && weight.alignment == 16
+}
+
 /// Whether a pass before the matmul decodes A to bf16, and B.
 pub(super) fn widens(Signature { a, b, .. }: &Signature, path @ (instruction, _): (Instruction, Scales)) -> [bool; 2] {
     let is_narrow = |operand: &Operand| operand.format.element.bits() <= 8 && !operand.is_in_fragments();
@@ -64,8 +69,9 @@ fn takes(signature @ Signature { a, b, .. }: Signature, instruction: Instruction
         true => operand.format.scaling.is_none() || folds(operand),
         false => is_read_in_place(operand, instruction) && !folds(operand),
     };
-    let is_in_registers =
-        b.order == Order::Fragments { bits: taken.bits() } || decodes_stored(b, (instruction, scales));
+    let is_in_registers = b.order == Order::Fragments { bits: taken.bits() }
+        || decodes_stored(b, (instruction, scales))
+        || (has_plain_halves(b) && (is_by_warps(instruction) || terms.b > 1));
     let has_whole_groups = b.block_extent()[1].is_multiple_of(instruction_k);
     let takes_b = match () {
         () if is_in_registers => {
@@ -103,11 +109,10 @@ pub(in crate::ops::matmul::plan) fn prepared_order(
 ) -> Option<Order> {
     let elements = [weight.format.element, activations.element];
     let group = weight.block_extent()[1].min(activations.block_extent()[1]);
-    let instruction = if activations == Format::F16 { Instruction::WgmmaF16 } else { Instruction::WgmmaBf16 };
     match () {
         () if !gpu.has_wgmma() => None,
         // `wgmma` reads these quickest where TMA leaves them.
-        () if weight.format == Format::plain(instruction.operand().0) && !weight.transposed => Some(Order::Settled),
+        () if is_16_bit_float(weight.format) && !weight.transposed => Some(Order::Settled),
         () if elements.iter().any(|element| element.bits() > 8) => None,
         // Scaling the sums this often takes longer than multiplying in bf16.
         () if group < 64 => Some(Order::Fragments { bits: 16 }),
