@@ -94,7 +94,7 @@ fn swapped_tiles_that_end_within_a_line_of_the_output() {
 }
 
 #[test]
-fn scales_that_are_copied_for_several_stages() {
+fn sums_that_are_scaled_during_the_next_stage() {
     conforms("rare/128x128x128/e4m3-g128:e4m3-128x128", "split_k=3");
 }
 

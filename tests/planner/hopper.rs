@@ -43,6 +43,8 @@ fn only_a_kernel_with_a_loop_for_it_takes_a_narrower_tile() {
         ("bf16:bf16", "block=152x128x64", false),
         ("bf16:bf16", "block=156x256x64", false),
         ("bf16:bf16", "block=120x128x64", false),
+        ("bf16:bf16", "block=192x192x64", true),
+        ("bf16:bf16", "block=240x192x64", false),
         ("bf16:bf16", "block=152x256x64,cluster=2", false),
         ("bf16:bf16", "block=176x128x64,trans-a", false),
         ("int8:int8", "block=176x128x128", false),

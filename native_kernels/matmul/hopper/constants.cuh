@@ -81,10 +81,10 @@ constexpr u32 TILE_M_STEP = 16;
 constexpr u32 PIECE_M = 256;
 constexpr u32 PIECES_IN_FLIGHT = 2;
 constexpr u32 LAP_STAGES = 1;
-constexpr u32 BATCH_STAGES = 1;
 constexpr u32 PRODUCER_REGISTERS = 40;
 constexpr u32 CONSUMER_REGISTERS = 232;
 constexpr u32 BY_WARPS = 0;
+constexpr u32 TRIMS_WEIGHTS = 0;
 constexpr u32 SWAPPED = 0;
 #define SPLITS_A 0
 #define WIDENS_A 1

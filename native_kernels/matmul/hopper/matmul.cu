@@ -127,6 +127,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     // Set up the barriers before any block of the cluster arrives at them.
     if (threadIdx.x == 0) {
         params.weights.warm();
+        if constexpr (TRIMS_WEIGHTS) params.last_weights.warm();
         if constexpr (PARTS == 2) params.up_weights.warm();
         if constexpr (!ROUTED) {
             params.activations.warm();
@@ -152,11 +153,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         if (threadIdx.x == 0) {
             load_tiles(params);
         } else if (warp > 0 && GATHERS) {
-            if constexpr (BATCH_STAGES > 1) {
-                gather_batches(params, warp - 1);
-            } else {
-                gather(params, warp - 1);
-            }
+            gather(params, warp - 1);
         }
     } else {
         grow_registers<CONSUMER_REGISTERS>();

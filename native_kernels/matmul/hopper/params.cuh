@@ -26,6 +26,7 @@ struct MatmulParams {
     TensorMap activations;
     TensorMap last_activations;
     TensorMap weights;
+    TensorMap last_weights;
     TensorMap up_weights;
     TensorMap out_map;
     TensorMap short_out_map;
@@ -71,6 +72,6 @@ struct MatmulParams {
     u32 last_rows;
     u32 out_is_aligned;
 };
-static_assert(sizeof(MatmulParams) == 1600);
+static_assert(sizeof(MatmulParams) == 1728);
 
 #endif

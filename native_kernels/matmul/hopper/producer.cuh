@@ -23,11 +23,19 @@ template <class Visit> DEVICE void for_each_stage(const MatmulParams& params, Vi
 
 DEVICE u32 matrix_of(const Tensor& tensor, const Run& run) { return tensor.codes.batch_stride == 0 ? 0 : run.matrix; }
 
-// The block's own weights.
-DEVICE void load_weights(const MatmulParams& params, const Run& run, u32 stage, Stage& target, Barrier& full) {
+// The rows of weights that a block loads. A cluster's second block can lie wholly past the end.
+DEVICE u32 rows_of_weights(const MatmulParams& params, const Run& run) {
+    if (!TRIMS_WEIGHTS || run.first_n + BLOCK_N <= params.b.rows) return BLOCK_N;
+    return run.first_n < params.b.rows ? params.b.rows - run.first_n : 0;
+}
+
+// The block's own `rows` of weights.
+DEVICE void load_weights(const MatmulParams& params, const Run& run, u32 stage, u32 rows, Stage& target,
+                         Barrier& full) {
+    const TensorMap& first_part = rows < BLOCK_N ? params.last_weights : params.weights;
     UNROLL
     for (u32 part = 0; part < PARTS; part++) {
-        const TensorMap& weights = part == 0 ? params.weights : params.up_weights;
+        const TensorMap& weights = part == 0 ? first_part : params.up_weights;
         u8* const tile = reinterpret_cast<u8*>(target.weights + part);
         WeightTile::boxes(matrix_of(params.b, run), run.first_row_of(params, part), stage * BLOCK_K,
                           [&](u32 offset, Corner corner) { weights.load<1>(tile + offset, corner, full); });
@@ -49,15 +57,17 @@ DEVICE void load_tiles(const MatmulParams& params) {
         Barrier& full = shared.full[at.slot];
         shared.empty[at.slot].wait(at.parity ^ 1);
 
-        // TMA is slow to fill rows that lie outside a tensor. Those of the last tile keep what they held, unused.
+        // TMA is slow to fill rows that lie outside a tensor. Those of a last tile keep what they held, unused.
         const bool is_last = run.first_m + tile_m(params) > params.a.rows;
         const TensorMap& activations = is_last ? params.last_activations : params.activations;
         const u32 rows = ROUTED ? 0 : is_last ? params.last_rows : tile_m(params);
+        const u32 weight_rows = rows_of_weights(params, run);
 
         // Tell the barrier how many bytes will come.
-        full.arrive_expecting(sizeof(target.weights) + rows * (sizeof(ActivationTile) / BLOCK_M));
+        full.arrive_expecting(weight_rows * (sizeof(target.weights) / BLOCK_N) +
+                              rows * (sizeof(ActivationTile) / BLOCK_M));
 
-        load_weights(params, run, stage, target, full);
+        if (weight_rows > 0) load_weights(params, run, stage, weight_rows, target, full);
         if constexpr (ROUTED) return;
 
         // Multicast the block's share of the activations to the whole cluster.
@@ -106,34 +116,5 @@ DEVICE void gather(const MatmulParams& params, u32 gatherer) {
         if constexpr (ROUTED) wait_for_copies<0>();
         if constexpr (ROUTED && !BY_WARPS) publish_to_tma();
         shared.full[at.slot].arrive();
-    });
-}
-
-// The same job, where a turn is a batch of stages.
-template <class Batch = ScaleBatch> DEVICE void gather_batches(const MatmulParams& params, u32 gatherer) {
-    Shared& shared = Shared::get();
-    Batch* const batches = shared.batches;
-    Batch& batch = batches[gatherer];
-    // Counted through two rounds of the gatherers, which gives the parity too.
-    u32 turn = 2 * GATHERERS - 1;
-    wait_for_previous_kernel();
-    for_each_stage(params, [&](const Run& run, u32 stage, Cursor at) {
-        const u32 step = stage % BATCH_STAGES;
-        const bool starts_turn = step == 0 || stage == run.first_stage;
-        if (starts_turn) turn = (turn + 1) % (2 * GATHERERS);
-        if (turn % GATHERERS != gatherer) return;
-
-        // Copy the batch. Then wait for the gatherer before, or the wait for a slot could be a whole round early.
-        // The first gatherer starts a phase ahead of the others, since its first turn follows no one's.
-        if (starts_turn) {
-            batch.copy(params, run, stage - step);
-            batch.turn.wait(turn == 0 || turn > GATHERERS);
-        }
-
-        const Tables::Loaded loaded = batch.read(step);
-        shared.empty[at.slot].wait(at.parity ^ 1);
-        shared.tables[at.slot][0].fill(loaded);
-        shared.full[at.slot].arrive();
-        batches[(gatherer + 1) % GATHERERS].turn.arrive(step == BATCH_STAGES - 1 || stage + 1 == run.end_stage);
     });
 }

@@ -7,7 +7,6 @@
 #include "matmul/epilogue.cuh"
 #include "matmul/hopper/layout.cuh"
 #include "matmul/hopper/routed_rows.cuh"
-#include "matmul/hopper/scale_batch.cuh"
 #include "matmul/hopper/scales.cuh"
 #include "matmul/hopper/schedule.cuh"
 #include "matmul/hopper/tiles.cuh"
@@ -38,7 +37,6 @@ struct Shared {
     PartTables tables[HAS_TABLES ? STAGES : 1];
     SliceSums slice_sums[greatest(SLICES - 1, 1u)];
     RoutedRows routed_rows[GATHERERS];
-    ScaleBatch batches[GATHERERS];
     Barrier full[STAGES];
     Barrier empty[STAGES];
 
@@ -54,10 +52,6 @@ struct Shared {
         for (u32 slot = 0; slot < STAGES; slot++) {
             full[slot].init(FULL_ARRIVALS);
             empty[slot].init(EMPTY_ARRIVALS);
-        }
-        UNROLL
-        for (ScaleBatch& batch : batches) {
-            batch.init();
         }
         publish_to_tma();
     }

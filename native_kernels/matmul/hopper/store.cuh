@@ -54,7 +54,7 @@ struct Output {
     DEVICE void store(Totals& totals) const {
         UNROLL
         for (u32 band = 0; band < PART_BANDS; band++) {
-            if constexpr (RECOMPUTES) clear_unfilled_rows(totals[band]);
+            if constexpr (RECOMPUTES) clear_unfilled_rows(totals[band], band);
             epilogue.settle(totals[band], [&](u32 i) { return place_of(band, i); });
             if constexpr (PARTS == 2) apply_gate(totals[0], totals[BANDS - 1]);
             // Lanes that recomputed a sum rejoin the others.
@@ -90,14 +90,15 @@ struct Output {
         return {sum_m(run.first_m, index), sum_n(run.first_n + warp_row(consumer, band), index)};
     }
 
-    // Past A's last row a stage holds stale bytes, whose sums would look as if they had overflowed.
-    DEVICE void clear_unfilled_rows(Sum (&sums)[LANE_SUMS]) const {
-        const u32 rows = run.end_m;
+    // Past an operand's last row a stage holds stale bytes, whose sums would look as if they had overflowed.
+    DEVICE void clear_unfilled_rows(Sum (&sums)[LANE_SUMS], u32 band) const {
+        const auto is_filled = [&](u32 m, u32 n) { return m < run.end_m && (!TRIMS_WEIGHTS || n < params.b.rows); };
         // A tile that is stored directly is too small for a branch to pay.
-        if (STORE != Store::Direct && run.first_m + BLOCK_M <= rows) return;
+        if (STORE != Store::Direct && is_filled(run.first_m + BLOCK_M - 1, run.first_n + BLOCK_N - 1)) return;
         UNROLL
         for (u32 i = 0; i < LANE_SUMS; i++) {
-            if (place_of(0, i).m >= rows) sums[i] = 0;
+            const auto [m, n] = place_of(band, i);
+            if (!is_filled(m, n)) sums[i] = 0;
         }
     }
 
@@ -112,7 +113,7 @@ struct Output {
         const auto place_of_up = [&](u32 i) {
             return SumPlace{place_of(0, i).m, place_of(0, i).n + params.first_up_row};
         };
-        if constexpr (RECOMPUTES) clear_unfilled_rows(ups);
+        if constexpr (RECOMPUTES) clear_unfilled_rows(ups, 0);
         gate.of_up.settle(ups, place_of_up);
         UNROLL
         for (u32 i = 0; i < LANE_SUMS; i++) {

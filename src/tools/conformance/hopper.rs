@@ -23,7 +23,7 @@ fn add_narrow_tiles(cases: &mut Cases) {
     let tall = [144, 160, 176, 208, 224, 240].map(|m| (PLAIN, [m, 128], [m, 16]));
     let two_bands = [136, 144, 152].map(|m| (PLAIN, [m, 256], [m, 32]));
     let low = [[48, 64], [80, 128], [96, 64], [112, 192], [176, 192]].map(|[m, n]| (DENSE, [m, n], [m, 16]));
-    let swapped = [[64, 80], [64, 112], [128, 96], [128, 144], [128, 176], [128, 208], [128, 240]];
+    let swapped = [[64, 80], [192, 112], [128, 96], [128, 144], [128, 176], [128, 208], [128, 240]];
     let swapped = swapped.map(|[m, n]| (DENSE, [m, n], [16, n]));
     let light = [144, 176, 208, 224, 240].map(|m| (LIGHT, [m, 128], [m, 16]));
     let mut group = Vec::new();
@@ -55,6 +55,7 @@ fn add_rare_tiles(cases: &mut Cases) {
     for (names, block, warp) in [
         (PLAIN, "128x192x64", "128x16x64"),
         (PLAIN, "176x64x64", "176x16x64"),
+        (PLAIN, "16x256x64", "16x32x64"),
         (LIGHT, "128x192x128", "128x16x128"),
         (LIGHT, "8x128x512", "8x32x256"),
         (LIGHT, "16x128x512", "16x32x256"),

@@ -25,6 +25,8 @@ arguments! {
         /// With boxes that end where A does, so that its last tile loads no zeros.
         value last_activations: TensorMap,
         value weights: TensorMap,
+        /// Likewise for B, if the layout trims it.
+        value last_weights: TensorMap,
         value up_weights: TensorMap,
         value out_map: TensorMap,
         /// For the rows that a tile has beyond its whole chunks.
@@ -104,10 +106,10 @@ pub(super) fn source(signature: &Signature, plan: &PersistentPlan) -> Source {
         .number("PIECE_M", layout.piece_m())
         .number("PIECES_IN_FLIGHT", layout.pieces_in_flight())
         .number("LAP_STAGES", layout.lap_stages())
-        .number("BATCH_STAGES", layout.batch_stages())
         .number("PRODUCER_REGISTERS", producer)
         .number("CONSUMER_REGISTERS", consumer)
         .number("BY_WARPS", u32::from(layout.is_by_warps()))
+        .number("TRIMS_WEIGHTS", u32::from(layout.trims_weights()))
         .number("SWAPPED", u32::from(layout.is_swapped))
         .macro_value("SPLITS_A", u32::from(layout.terms.a > 1))
         .macro_value("WIDENS_A", u32::from(layout.widens()[0]))
@@ -216,10 +218,15 @@ pub(super) fn launch(
     let (tiles_m, tiles_n, threads) = (schedule.tiles_m, schedule.tiles_n, layout.threads());
     let ([part_block, _], mut call) = (layout.part_tiles(), call);
     let combine = Combine::new(&mut call, terms.as_ref(), column_arrivals.as_ref());
+    let b_codes = wide_b.unwrap_or(&call.b.codes);
+    let weights = map_weights(queue, call.b, b_codes, part_block)?;
+    let rows_past_tiles = if layout.trims_weights() { n as u32 % block.n } else { 0 };
+    let last_weights = if rows_past_tiles > 0 { map_in_lines(queue, b_codes, rows_past_tiles)? } else { weights };
     let params = MatmulParams {
         activations,
         last_activations,
-        weights: map_weights(queue, call.b, wide_b.unwrap_or(&call.b.codes), part_block)?,
+        weights,
+        last_weights,
         up_weights: call
             .gate
             .up

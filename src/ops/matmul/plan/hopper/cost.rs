@@ -12,9 +12,8 @@ const SUSTAINED_BANDWIDTH: f64 = 0.85;
 /// From the end of the kernel before to the first full stage.
 const START_CLOCKS: f64 = 3500.0;
 const STAGE_CLOCKS: f64 = 60.0;
-/// What TMA brings to one multiprocessor, of activations and of weights. It is more if `wgmma` reads both where they land.
-const LOADED_BYTES_PER_CLOCK: [f64; 2] = [50.0, 50.0];
-const IN_PLACE_BYTES_PER_CLOCK: [f64; 2] = [60.0, 54.0];
+/// Of the shorter of two things that overlap, this share still adds to the time.
+const EXPOSED: f64 = 0.04;
 /// What the L2 cache keeps of operands that every multiprocessor reads, and the share of the rest that it misses.
 const CACHED_BYTES: f64 = 20e6;
 const MOST_MISSED: f64 = 0.75;
@@ -22,9 +21,36 @@ const STORED_SUMS_PER_CLOCK: f64 = 16.0;
 /// Finding a routed tile, and where its rows go.
 const ROUTED_TILE_CLOCKS: f64 = 1000.0;
 const GATHER_LATENCY_CLOCKS: f64 = 1500.0;
-/// Writing a part, counting it and reading the others is three trips to L2.
-const JOIN_CLOCKS: f64 = 3500.0;
 const JOINED_SUMS_PER_CLOCK: f64 = 2.3;
+
+/// The figures that depend on what bounds a tile.
+struct Pace {
+    /// What TMA brings to one multiprocessor in a clock, of the kernel's A and of its B.
+    loaded_bytes: [f64; 2],
+    /// Writing a part, counting it and reading the others are trips to L2.
+    join_clocks: f64,
+    /// What uneven cuts take, in joins.
+    uneven_joins: f64,
+    /// The share that does not overlap, of the quicker of multiplying and reading memory.
+    exposed: f64,
+}
+
+impl Pace {
+    const USUAL: Self = Self { loaded_bytes: [50.0, 50.0], join_clocks: 3500.0, uneven_joins: 1.8, exposed: EXPOSED };
+    /// With nothing to decode or scale, the loads bound a tile.
+    const DENSE: Self = Self { loaded_bytes: [80.0, 62.0], join_clocks: 1050.0, uneven_joins: 2.5, exposed: 0.26 };
+    const SWAPPED_DENSE: Self = Self { loaded_bytes: [52.0, 67.0], ..Self::DENSE };
+    const SWAPPED_SCALED: Self = Self { exposed: EXPOSED, ..Self::SWAPPED_DENSE };
+
+    fn of(layout: &Layout) -> Self {
+        match (is_dense(&layout.signature), layout.is_swapped) {
+            (false, false) => Self::USUAL,
+            (true, false) => Self::DENSE,
+            (true, true) => Self::SWAPPED_DENSE,
+            (false, true) => Self::SWAPPED_SCALED,
+        }
+    }
+}
 
 /// Such values take their scale at no measurable cost as they are widened.
 fn is_mx_fp8(format: Format) -> bool {
@@ -82,12 +108,13 @@ fn instruction_clocks(layout: &Layout) -> f64 {
             let waiting = if scales_both { 2.1 * groups_per_instruction.powi(2) } else { 0.0 };
             // Each piece reads the weights again.
             let narrow_pieces = if warp.n == 32 && block.m > 32 && layout.piece_m() == 32 { 1.0 } else { 0.0 };
-            // More of the scaling is hidden by the next stage's instructions, a third warpgroup, or a second wide piece.
+            // Swapped, three warpgroups hide the most scaling, and two with several pieces a stage the least.
             let overlap = match (layout.is_swapped, layout.consumers(), block.m) {
-                _ if layout.lap_stages() > 1 => 0.85,
-                (true, 3, _) => 0.85,
-                (true, _, 256) => 0.95,
-                _ => 1.0,
+                (false, ..) => 1.0,
+                (true, 3, _) => 0.9,
+                (true, 1, _) | (true, _, ..=128) => 0.94,
+                (true, _, 192) => 1.05,
+                (true, ..) => 1.08,
             };
             (28.0 + 0.42 * width) * (1.0 + scaling + waiting + narrow_pieces) * overlap
         }
@@ -118,9 +145,8 @@ fn gathering_clocks(layout: &Layout) -> f64 {
     if layout.signature.routed.is_some() { turn / in_flight } else { 0.0 }
 }
 
-/// Of two things that overlap, but not perfectly.
-fn overlapped(first: f64, second: f64) -> f64 {
-    first.max(second) + 0.04 * first.min(second)
+fn overlapped(first: f64, second: f64, exposed: f64) -> f64 {
+    first.max(second) + exposed * first.min(second)
 }
 
 /// What the last round reads from memory, if its tiles are cut unevenly. No two blocks are then at the same K at once,
@@ -143,13 +169,11 @@ pub(super) fn micros(gpu: &NvidiaGpu, problem: &Problem, layout: &Layout) -> f64
     let PersistentPlan { block, instruction, .. } = layout.plan;
     let schedule = Schedule::new(gpu, layout, problem.tiled_extents(block.m));
     let math = f64::from(block.n / 64 * block.k / instruction.operand().1) * instruction_clocks(layout);
-    let is_in_place = layout.is_swapped || is_dense(&layout.signature);
-    let mut rates = if is_in_place { IN_PLACE_BYTES_PER_CLOCK } else { LOADED_BYTES_PER_CLOCK };
-    if layout.is_swapped {
-        rates.reverse();
-    }
-    let loading = layout.loaded_bytes().into_iter().zip(rates).map(|(bytes, rate)| f64::from(bytes) / rate).sum();
-    let stage = overlapped(with_shallow_steps(layout, math).max(loading), gathering_clocks(layout)) + STAGE_CLOCKS;
+    let pace = Pace::of(layout);
+    let loads = layout.loaded_bytes().into_iter().zip(pace.loaded_bytes);
+    let loading = loads.map(|(bytes, rate)| f64::from(bytes) / rate).sum();
+    let working = with_shallow_steps(layout, math).max(loading);
+    let stage = overlapped(working, gathering_clocks(layout), EXPOSED) + STAGE_CLOCKS;
 
     let rounds = schedule.whole_tiles.div_ceil(schedule.clusters.into()) as f64;
     let cut_stages = schedule.cut_stages().div_ceil(schedule.cutting_clusters);
@@ -162,10 +186,10 @@ pub(super) fn micros(gpu: &NvidiaGpu, problem: &Problem, layout: &Layout) -> f64
     let parts = f64::from(schedule.cutting_clusters) / f64::from(schedule.cut_tiles.max(1));
     let joins = match schedule.cut_tiles {
         0 => 0.0,
-        _ if schedule.cuts_unevenly() => 1.8,
+        _ if schedule.cuts_unevenly() => pace.uneven_joins,
         _ => 1.0,
     };
-    let joining = joins * (JOIN_CLOCKS + sums * (6.0 + parts) / 8.0 / JOINED_SUMS_PER_CLOCK);
+    let joining = joins * (pace.join_clocks + sums * (6.0 + parts) / 8.0 / JOINED_SUMS_PER_CLOCK);
 
     let clocks_per_micro = SUSTAINED_CLOCK * f64::from(gpu.clock_mhz);
     // The caller's weights, and the tiles that read each of them.
@@ -187,7 +211,7 @@ pub(super) fn micros(gpu: &NvidiaGpu, problem: &Problem, layout: &Layout) -> f64
     let starving = (scattered_bytes(problem, layout, &schedule) / bytes_per_micro - cut_micros).max(0.0);
     // With nothing to decode, warps on their own keep up with `wgmma` only for one instruction's rows.
     let lag = if layout.is_by_warps() && !layout.is_decoded() && problem.rows_per_matrix() > 16 { 1.15 } else { 1.0 };
-    lag * overlapped(busy / clocks_per_micro + starving, memory)
+    lag * overlapped(busy / clocks_per_micro + starving, memory, pace.exposed)
         + (START_CLOCKS + stores + joining) / clocks_per_micro
         + widened_bytes(problem, layout) / bytes_per_micro
 }

@@ -107,6 +107,11 @@ impl Layout {
         self.signature.b.is_in_fragments() || self.is_decoded() || self.is_by_warps() || self.terms.b > 1
     }
 
+    /// Whether the last tile of N loads only the rows that B has.
+    pub fn trims_weights(&self) -> bool {
+        !self.is_in_registers() && !self.staged_b.transposed && !self.signature.is_fused()
+    }
+
     pub fn is_by_warps(&self) -> bool {
         path::is_by_warps(self.plan.instruction)
     }
@@ -183,15 +188,6 @@ impl Layout {
         const LAP_PIECES: u32 = 4;
         let pieces = self.plan.block.m / self.piece_m() * self.plan.block.k / self.group_k();
         if overlaps && self.plan.stages >= 4 && self.slices == 1 { LAP_PIECES.div_ceil(pieces) } else { 1 }
-    }
-
-    /// The stages whose scales are copied together.
-    pub fn batch_stages(&self) -> u32 {
-        let has_a_word_a_stage = |operand: Operand| {
-            operand.format.scale_type() == Some(Element::F32) && operand.block_extent()[1] == self.plan.block.k
-        };
-        let suits = [self.staged_a, self.staged_b].into_iter().all(has_a_word_a_stage);
-        if self.is_swapped && self.slices == 1 && suits { 4 } else { 1 }
     }
 
     /// Whether B's offsets are applied to the sums, with the sum of each group of A from the pass that splits it.
@@ -273,9 +269,10 @@ impl Layout {
             return self.plan.block.m.min(32) * (4 * self.plan.warp.n + 4) * 4;
         }
         let all = self.plan.block.m * self.part_tiles()[1].n * self.stored_bits() / 2;
-        // Tables of scales for every stage take the room of a second buffer.
+        // A second buffer gives way to tables of scales, or to one more stage for three warpgroups.
         let has_tables = self.plan.scales == Scales::Accumulator && self.tables().any(|table| table.entries > 1);
-        let most = if has_tables { 8 << 10 } else { 16 << 10 };
+        let needs_room = has_tables || (is_dense(&self.signature) && self.consumers() == 3);
+        let most = if needs_room { 8 << 10 } else { 16 << 10 };
         if self.plan.store == Store::Shuffle { all.min(most) } else { 0 }
     }
 
@@ -294,13 +291,11 @@ impl Layout {
         let [rows, cols] = self.staged_a.block_extent();
         let merges = self.is_swapped && cols != WHOLE_AXIS && rows != WHOLE_AXIS;
         let copies = if merges { self.plan.block.m / gcd(rows, self.plan.block.m) } else { 1 };
-        // Each gatherer has a batch, with padding and a barrier.
-        let batches = if self.batch_stages() > 1 { 3 * (self.batch_stages() * tables + 272) } else { 0 };
         let stage = self.tile_bytes() + copies * tables + self.signature.parts() * ABSENT_TABLES + BARRIERS;
         let slice_sums = (self.slices - 1) * self.plan.block.m * self.plan.block.n * 4;
         let row_starts = if self.signature.routed.is_some() { 3 * self.plan.block.m } else { 0 };
         let routes = 4 * (row_starts + self.kept_list_words());
-        let others = self.consumers() * self.staging_bytes() + slice_sums + routes + batches + ABSENT_MEMBERS;
+        let others = self.consumers() * self.staging_bytes() + slice_sums + routes + ABSENT_MEMBERS;
         (self.plan.stages.min(64) * stage + others).next_multiple_of(1024)
     }
 
@@ -423,7 +418,11 @@ impl Layout {
         })?;
         let unit_k = if self.is_in_registers() { unit_k(32, self.staged_b.format.element) } else { 0 };
         require(self.plan.block.k >= unit_k, || format!("a stage of a prepared B is at least {unit_k} of K"))?;
-        let (registers, [.., most]) = (self.registers(), self.register_budget());
+        let (registers, [even, _, most]) = (self.registers(), self.register_budget());
+        // The compiler holds each instruction to the registers at launch, and wants this many beside its sums.
+        const BESIDE_SUMS: u32 = 26;
+        let fits_at_launch = self.piece_m() / 2 + BESIDE_SUMS <= even;
+        require(fits_at_launch, || format!("one instruction needs more than the {even} registers at launch"))?;
         require(registers <= most, || format!("it needs about {registers} registers, and a thread has {most}"))
     }
 }

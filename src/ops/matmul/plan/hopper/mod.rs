@@ -97,7 +97,8 @@ fn is_too_narrow(width: u32, problem @ Problem { signature, .. }: &Problem, inst
         return false;
     }
     let has_many_tilings = is_dense(signature) || has_light_weights(signature);
-    has_many_tilings && width < 64 && problem.m > width as usize * if width <= 16 { 1 } else { 2 }
+    let most_tiles = if width <= 16 || (width == 32 && is_dense(signature)) { 1 } else { 2 };
+    has_many_tilings && width < 64 && problem.m > most_tiles * width as usize
 }
 
 /// The rows of weights that a block may take beside `width` rows of activations.
@@ -128,11 +129,13 @@ fn heights(width: u32, signature: &Signature, instruction: Instruction) -> &'sta
 fn dense_heights(width: u32, side: Side) -> &'static [u32] {
     match (side, width) {
         (Side::Swapped, ..96) | (Side::Usual, ..16) => &[],
-        (Side::Swapped, 96..=128) | (Side::Usual, 16 | 48 | 64) => &[64, 128],
+        (Side::Swapped, 96..=128) => &[128, 192],
         (Side::Swapped, _) | (Side::Usual, 256..) => &[128],
-        (Side::Usual, 32) => &[64],
+        (Side::Usual, 16) => &[64, 128, 256],
+        (Side::Usual, 32..=64) => &[64],
         (Side::Usual, 160) => &[64, 128, 192, 256],
-        (Side::Usual, _) => &[64, 128, 192],
+        (Side::Usual, 192) => &[64, 128, 192],
+        (Side::Usual, _) => &[64, 128],
     }
 }
 
@@ -218,9 +221,6 @@ fn longest_stage(
 ) -> Candidate<PersistentPlan> {
     let signature = &problem.signature;
     let (seen, seen_pins) = (side.problem(problem), side.pins(pins));
-    // Swapped, these tiles gain from sharing B at any size.
-    let shares = side == Side::Swapped && !is_dense(signature) && n != 128 && seen.n > n as usize;
-    let seen_pins = MatmulPins { cluster: pins.cluster.or(shares.then_some(2)), ..seen_pins };
     let at = |k: u32| {
         with_ring(gpu, signature, pins, side, side.plan(plan_at(&seen, &seen_pins, path, Tile { m, n, k }, slices)))
     };

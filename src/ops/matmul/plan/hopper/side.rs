@@ -8,7 +8,7 @@ use crate::format::WHOLE_AXIS;
 use crate::ops::matmul::plan::{MatmulPins, Problem, Signature};
 use crate::plan::{Operand, Tile};
 
-/// TMA is slow to fill the rows of a tile that fewer would leave empty.
+/// Fewer would leave much of a tile's 64-row instructions unused.
 const LEAST_SWAPPED_M: usize = 97;
 
 #[derive(Clone, Copy, PartialEq)]
