@@ -89,6 +89,7 @@ def draw(points: list[Point], picture: Path) -> None:
             line = curve(points, pair, n, k)
             panel.plot([at.m for at in line], [at.peer_micros / at.micros for at in line], ".-", label=f"{n} x {k}")
         panel.axhline(1, color="black", linewidth=0.8)
+        panel.axhline(LEAST_RATIO, color="gray", linewidth=0.8, linestyle="dashed")
         panel.set_xscale("log", base=4)
         panel.xaxis.set_major_formatter("{x:g}")
         panel.set(xlabel="M", ylabel=f"{pair}\nspeed over {PEERS[pair]}'s")
