@@ -21,7 +21,7 @@ pub(super) fn candidates(hardware: &Hardware, problem: &Problem, pins: &MatmulPi
         plan.family() != Family::Persistent || verdict.is_err() || order(plan).is_some()
     };
     references.retain(serves_every_m);
-    // Scaling long groups' sums costs prefill a sixth, where folding the scales would cost decode a third.
+    // Scaling long groups' sums costs prefill a quarter, where folding the scales would cost decode a third.
     let scales_long_groups = |plan: &Plan| matches!(order(plan), Some((_, Scales::Accumulator, 128..)));
     if references.first().is_some_and(|best| order(&best.plan).is_some_and(|(element, ..)| element.bits() == 16)) {
         references.sort_by_key(|reference| !(reference.verdict.is_ok() && scales_long_groups(&reference.plan)));
