@@ -82,7 +82,7 @@ fn a_wrong_tma_coordinate() {
 
 #[test]
 fn a_wrong_tensor_map() {
-    shows_on_hopper("waits for an mbarrier's phase", "? first_part :", "? params.activations :");
+    shows_on_hopper("waits for an mbarrier's phase", "? *b.map :", "? params.activations :");
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn a_wrong_barrier_phase() {
 
 #[test]
 fn a_wrong_count_of_bytes() {
-    shows_on_hopper("a deadlock", "arrive_expecting(weight_rows", "arrive_expecting(16 + weight_rows");
+    shows_on_hopper("a deadlock", "arrive_expecting(bytes)", "arrive_expecting(16 + bytes)");
 }
 
 #[test]

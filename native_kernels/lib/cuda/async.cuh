@@ -12,6 +12,13 @@ DEVICE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared
 DEVICE u32 uniform(u32 value) { return shuffle(value, 0); }
 DEVICE u32 warp_id() { return uniform(threadIdx.x / WARP_SIZE); }
 
+// True in one lane. The compiler then knows that it is alone, and starts its copies with no loop over the lanes.
+DEVICE bool is_elected() {
+    u32 elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+    return elected;
+}
+
 // Completes a phase once it has had all its arrivals, and all the bytes that it was told to expect.
 struct Barrier {
     u64 state;
@@ -53,13 +60,17 @@ struct alignas(64) TensorMap {
 
     DEVICE void warm() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this)); }
 
-    // With several BLOCKS, the box lands at the same place in each block of the cluster.
-    template <u32 BLOCKS> DEVICE void load(u8* target, Corner at, Barrier& barrier) const {
-#define TMA_LOAD(QUALIFIER, MASK)                                                                                    \
-    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" QUALIFIER             \
-                 " [%0], [%1, {%2, %3, %4}], [%5]" MASK ";" ::"r"(shared_address(target)), "l"(this), "r"(at.col),    \
+    // With several BLOCKS, the box lands at the same place in each block of the cluster. L2 gives up what is read
+    // `once` first. Other loads name no policy: even the normal one takes up to twice as long where many blocks share them.
+    template <u32 BLOCKS> DEVICE void load(u8* target, Corner at, Barrier& barrier, bool once) const {
+#define TMA_LOAD(QUALIFIERS, MORE)                                                                                   \
+    asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"                           \
+                 "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" QUALIFIERS            \
+                 " [%0], [%1, {%2, %3, %4}], [%5]" MORE "; }" ::"r"(shared_address(target)), "l"(this), "r"(at.col), \
                  "r"(at.row), "r"(at.matrix), "r"(barrier.address()), "h"(u16((1 << BLOCKS) - 1)) : "memory")
-        if constexpr (BLOCKS == 1) TMA_LOAD("", "");
+        if (BLOCKS == 1 && once) TMA_LOAD(".L2::cache_hint", ", policy");
+        else if (BLOCKS == 1) TMA_LOAD("", "");
+        else if (once) TMA_LOAD(".multicast::cluster.L2::cache_hint", ", %6, policy");
         else TMA_LOAD(".multicast::cluster", ", %6");
     }
 
@@ -92,7 +103,7 @@ DEVICE bool any_in_group(u32 group, bool yes) {
     u32 any = yes;
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; bar.red.or.pred p, %1, %2, p; selp.u32 %0, 1, 0, p; }"
                  : "+r"(any) : "r"(group + 1), "n"(GROUP_THREADS) : "memory");
-    return any;
+    return uniform(any);
 }
 
 // After this, reads see all that earlier kernels wrote. It takes one trip to L2, which is less than a fence does.

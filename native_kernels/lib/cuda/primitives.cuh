@@ -238,6 +238,15 @@ template <u32 PENDING> DEVICE void wait_for_copies() {
 
 DEVICE void prefetch(const u8* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+// `load_or_zero`, for what will not be read again. The caches give it up first, and so keep what will.
+DEVICE Words4 load_once(const void* address, bool inside) {
+    Words4 words = {};
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+                 : "+r"(words.word[0]), "+r"(words.word[1]), "+r"(words.word[2]), "+r"(words.word[3])
+                 : "l"(address), "r"(u32(inside)) : "memory");
+    return words;
+}
+
 // Reads what another block wrote during this launch, which L1 may not have seen.
 DEVICE Words4 load_coherent(const Words4* address) {
     Words4 words;

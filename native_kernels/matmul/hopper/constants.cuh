@@ -84,6 +84,7 @@ constexpr u32 LAP_STAGES = 1;
 constexpr u32 PRODUCER_REGISTERS = 40;
 constexpr u32 CONSUMER_REGISTERS = 232;
 constexpr u32 BY_WARPS = 0;
+constexpr u32 TRIMS_ACTIVATIONS = 0;
 constexpr u32 TRIMS_WEIGHTS = 0;
 constexpr u32 SWAPPED = 0;
 #define SPLITS_A 0

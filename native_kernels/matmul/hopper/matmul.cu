@@ -46,8 +46,8 @@ DEVICE HeldSlot multiply_run(const MatmulParams& params, const Run& run, u32 con
     HeldSlot last;
     u32 stage = run.first_stage + (SLICES > 1 ? ring.skipped : 0);
     const auto multiply_stage = [&](LapPlace lap) ALWAYS_INLINE {
-        // Wait until the producer has filled the slot.
-        const u32 slot = uniform(ring.at.slot);
+        // Wait until the producer has filled the slot. The compiler can't see that lanes share a routed schedule.
+        const u32 slot = ROUTED ? uniform(ring.at.slot) : ring.at.slot;
         shared.full[slot].wait(ring.at.parity);
 
         // Multiply. An accumulator that lags is done with the slot before this one only now.
@@ -111,6 +111,8 @@ DEVICE void consume(const MatmulParams& params, u32 consumer, u32 slice) {
         } else {
             Output{params, run, consumer, rows}.store(totals);
         }
+        // Unless the compiler sees the lanes meet again, it keeps the main loop's addresses out of uniform registers.
+        __syncwarp();
     }
     columns.publish();
     wait_for_stores<0>();
@@ -150,9 +152,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const u32 warp = warp_id();
     if (warp < GROUP_WARPS) {
         shrink_registers<PRODUCER_REGISTERS>();
-        if (threadIdx.x == 0) {
-            load_tiles(params);
-        } else if (warp > 0 && GATHERS) {
+        if (warp == 0) {
+            if (is_elected()) load_tiles(params);
+        } else if (GATHERS) {
             gather(params, warp - 1);
         }
     } else {

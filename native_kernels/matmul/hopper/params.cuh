@@ -69,8 +69,8 @@ struct MatmulParams {
     u32 cut_stages;
     u32 cutting_clusters;
     u32 most_cuts;
-    u32 last_rows;
     u32 out_is_aligned;
+    u32 evicts_weights;
 };
 static_assert(sizeof(MatmulParams) == 1728);
 

@@ -8,73 +8,75 @@
 #include "matmul/hopper/schedule.cuh"
 #include "params.cuh"
 
-// Calls `visit(run, stage, cursor)` for each of this block's stages.
-template <class Visit> DEVICE void for_each_stage(const MatmulParams& params, Visit visit) {
+// Calls `start(run)` for each of this block's runs, and what that gives with each of its stages and their cursors.
+template <class Start> DEVICE void for_each_run(const MatmulParams& params, Start start) {
     Cursor cursor;
     Run run;
     for (Schedule schedule{params}; schedule.next(run);) {
         run.locate(params);
+        const auto visit = start(run);
         NO_UNROLL
         for (u32 stage = run.first_stage; stage < run.end_stage; stage++, cursor.advance()) {
-            visit(run, stage, cursor);
+            visit(stage, cursor);
         }
     }
 }
 
-DEVICE u32 matrix_of(const Tensor& tensor, const Run& run) { return tensor.codes.batch_stride == 0 ? 0 : run.matrix; }
+// What TMA loads of one operand in a run. It is slow to fill rows that lie outside a tensor, so a last tile may take
+// fewer. Its other rows keep what they held, unused.
+struct Source {
+    const TensorMap* map;
+    u32 matrix, rows;
 
-// The rows of weights that a block loads. A cluster's second block can lie wholly past the end.
-DEVICE u32 rows_of_weights(const MatmulParams& params, const Run& run) {
-    if (!TRIMS_WEIGHTS || run.first_n + BLOCK_N <= params.b.rows) return BLOCK_N;
-    return run.first_n < params.b.rows ? params.b.rows - run.first_n : 0;
-}
+    DEVICE Source(const Tensor& tensor, const Run& run, const TensorMap& whole, u32 tile_rows)
+        : map(&whole), matrix(tensor.codes.batch_stride == 0 ? 0 : run.matrix), rows(tile_rows) {}
 
-// The block's own `rows` of weights.
-DEVICE void load_weights(const MatmulParams& params, const Run& run, u32 stage, u32 rows, Stage& target,
-                         Barrier& full) {
-    const TensorMap& first_part = rows < BLOCK_N ? params.last_weights : params.weights;
-    UNROLL
-    for (u32 part = 0; part < PARTS; part++) {
-        const TensorMap& weights = part == 0 ? first_part : params.up_weights;
-        u8* const tile = reinterpret_cast<u8*>(target.weights + part);
-        WeightTile::boxes(matrix_of(params.b, run), run.first_row_of(params, part), stage * BLOCK_K,
-                          [&](u32 offset, Corner corner) { weights.load<1>(tile + offset, corner, full); });
+    // A cluster's second block can lie wholly past the end.
+    DEVICE void trim(const Tensor& tensor, u32 first_row, const TensorMap& last) {
+        if (first_row + rows <= tensor.rows) return;
+        map = &last;
+        rows = first_row < tensor.rows ? tensor.rows - first_row : 0;
     }
-}
+};
 
-// One thread's job.
+// One thread's job. It can bound a small tile, so all that a run's stages share is worked out before them.
 DEVICE void load_tiles(const MatmulParams& params) {
     Shared& shared = Shared::get();
-    for_each_stage(params, [&](const Run& run, u32 stage, Cursor at) {
-        if (stage == run.first_stage) {
-            // A routed matmul has waited for all but its activations.
-            if constexpr (!ROUTED) wait_for_previous_kernel();
-            let_next_kernel_launch();
-        }
+    for_each_run(params, [&](const Run& run) {
+        Source a(params.a, run, params.activations, ROUTED ? 0 : tile_m(params));
+        Source b(params.b, run, params.weights, BLOCK_N);
+        if constexpr (TRIMS_ACTIVATIONS) a.trim(params.a, run.first_m, params.last_activations);
+        if constexpr (TRIMS_WEIGHTS) b.trim(params.b, run.first_n, params.last_weights);
+        const u32 bytes = a.rows * (sizeof(ActivationTile) / BLOCK_M) + b.rows * (PARTS * sizeof(WeightTile) / BLOCK_N);
 
-        // Wait until the consumers have left the slot.
-        Stage& target = shared.stages[at.slot];
-        Barrier& full = shared.full[at.slot];
-        shared.empty[at.slot].wait(at.parity ^ 1);
+        // A routed matmul has waited for all but its activations.
+        if constexpr (!ROUTED) wait_for_previous_kernel();
+        let_next_kernel_launch();
 
-        // TMA is slow to fill rows that lie outside a tensor. Those of a last tile keep what they held, unused.
-        const bool is_last = run.first_m + tile_m(params) > params.a.rows;
-        const TensorMap& activations = is_last ? params.last_activations : params.activations;
-        const u32 rows = ROUTED ? 0 : is_last ? params.last_rows : tile_m(params);
-        const u32 weight_rows = rows_of_weights(params, run);
+        return [=, &params, &shared](u32 stage, Cursor at) {
+            // Wait until the consumers have left the slot, and tell its barrier how many bytes will come.
+            Stage& target = shared.stages[at.slot];
+            Barrier& full = shared.full[at.slot];
+            shared.empty[at.slot].wait(at.parity ^ 1);
+            full.arrive_expecting(bytes);
 
-        // Tell the barrier how many bytes will come.
-        full.arrive_expecting(weight_rows * (sizeof(target.weights) / BLOCK_N) +
-                              rows * (sizeof(ActivationTile) / BLOCK_M));
+            // Load the block's own weights.
+            UNROLL
+            for (u32 part = 0; part < PARTS && (CLUSTER == 1 || b.rows > 0); part++) {
+                const auto load = [&](u32 offset, Corner corner) {
+                    u8* const tile = reinterpret_cast<u8*>(target.weights + part);
+                    (part == 0 ? *b.map : params.up_weights)
+                        .load<1>(tile + offset, corner, full, !SWAPPED && params.evicts_weights);
+                };
+                WeightTile::boxes(b.matrix, run.first_row_of(params, part), stage * BLOCK_K, load);
+            }
 
-        if (weight_rows > 0) load_weights(params, run, stage, weight_rows, target, full);
-        if constexpr (ROUTED) return;
-
-        // Multicast the block's share of the activations to the whole cluster.
-        const auto load = [&](u32 offset, Corner corner) {
-            activations.load<CLUSTER>(target.activations.bytes + offset, corner, full);
+            // Multicast its share of the activations to the whole cluster.
+            const auto load = [&](u32 offset, Corner corner) {
+                a.map->load<CLUSTER>(target.activations.bytes + offset, corner, full, SWAPPED && params.evicts_weights);
+            };
+            if constexpr (!ROUTED) ActivationTile::boxes(a.matrix, run.first_m, stage * BLOCK_K, load, tile_m(params));
         };
-        ActivationTile::boxes(matrix_of(params.a, run), run.first_m, stage * BLOCK_K, load, tile_m(params));
     });
 }
 
@@ -84,11 +86,7 @@ DEVICE void gather(const MatmulParams& params, u32 gatherer) {
     Shared& shared = Shared::get();
     RoutedRows& rows = shared.routed_rows[gatherer];
     u32 turn = GATHERERS - 1;
-    for_each_stage(params, [&](const Run& run, u32 stage, Cursor at) {
-        if (stage == run.first_stage) {
-            if constexpr (TABLES_WAIT) wait_for_previous_kernel();
-            if constexpr (ROUTED) rows.find(params, run);
-        }
+    const auto gather_stage = [&](const Run& run, u32 stage, Cursor at) {
         // One slice leaves the slots in order, so no wait can be a whole round early. With more, slots are shared out.
         turn = SLICES > 1 ? at.slot % GATHERERS : turn == GATHERERS - 1 ? 0 : turn + 1;
         if (turn != gatherer) return;
@@ -116,5 +114,10 @@ DEVICE void gather(const MatmulParams& params, u32 gatherer) {
         if constexpr (ROUTED) wait_for_copies<0>();
         if constexpr (ROUTED && !BY_WARPS) publish_to_tma();
         shared.full[at.slot].arrive();
+    };
+    for_each_run(params, [&](const Run& run) {
+        if constexpr (TABLES_WAIT) wait_for_previous_kernel();
+        if constexpr (ROUTED) rows.find(params, run);
+        return [&](u32 stage, Cursor at) { gather_stage(run, stage, at); };
     });
 }

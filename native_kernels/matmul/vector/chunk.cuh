@@ -82,7 +82,7 @@ struct Weights {
         UNROLL
         for (u32 i = 0; i < UNITS; i++) {
             const bool is_inside = i == 0 || chunk_k + i * Order::UNIT_K < b.cols;
-            loaded.units[i] = Order::Lane::load(codes + i * Order::UNIT_BYTES, lane_id(), is_inside);
+            loaded.units[i] = load_unit(codes + i * Order::UNIT_BYTES, is_inside);
         }
         UNROLL
         for (u32 i = 0; i < 2; i++) {
@@ -90,5 +90,15 @@ struct Weights {
             loaded.scales[i] = Scales::load(b, row, chunk_k + quad_lane() * LANE_K);
         }
         return loaded;
+    }
+
+  private:
+    template <class Lane = Order::Lane> static DEVICE Lane load_unit(const u8* unit, bool is_inside) {
+        if constexpr (sizeof(Lane::words) == sizeof(Words4)) {
+            const Words4 four = load_once(unit + lane_id() * sizeof(Words4), is_inside);
+            return {{{four.word[0], four.word[1], four.word[2], four.word[3]}}, 0};
+        } else {
+            return Lane::load(unit, lane_id(), is_inside);
+        }
     }
 };

@@ -43,7 +43,7 @@ struct Weights {
     static DEVICE Weights load(const Tensor& b, u32 first_n, u32 chunk_k) {
         Weights weights;
         for_each(b, first_n, chunk_k, [&](u32 down, u32 across, const u8* address, bool is_inside) {
-            weights.loads[down][across] = load_or_zero(reinterpret_cast<const Words4*>(address), is_inside);
+            weights.loads[down][across] = load_once(address, is_inside);
         });
         return weights;
     }

@@ -1,6 +1,8 @@
 //! Describing a plane to TMA, Hopper's copy engine.
 
-use cuda_types::driver::sys::{self, CUtensorMapDataType as DataType, CUtensorMapSwizzle as Swizzle};
+use cuda_types::driver::sys::{
+    self, CUtensorMapDataType as DataType, CUtensorMapL2promotion as Promotion, CUtensorMapSwizzle as Swizzle,
+};
 
 use super::context::check;
 use super::library::Cuda;
@@ -10,7 +12,7 @@ use crate::backend::{PlaneView, TensorMap};
 
 /// `plane` starts at `address`.
 pub(super) fn encode(plane: &PlaneView, address: u64, tiling: TensorTiling) -> Result<TensorMap> {
-    let TensorTiling { unit_bytes, box_rows, box_cols, is_swizzled } = tiling;
+    let TensorTiling { unit_bytes, box_rows, box_cols, is_swizzled, reads_ahead } = tiling;
     let data_type = match unit_bytes {
         1 => DataType::CU_TENSOR_MAP_DATA_TYPE_UINT8,
         2 => DataType::CU_TENSOR_MAP_DATA_TYPE_UINT16,
@@ -18,6 +20,11 @@ pub(super) fn encode(plane: &PlaneView, address: u64, tiling: TensorTiling) -> R
         _ => DataType::CU_TENSOR_MAP_DATA_TYPE_UINT64,
     };
     let swizzle = if is_swizzled { Swizzle::CU_TENSOR_MAP_SWIZZLE_128B } else { Swizzle::CU_TENSOR_MAP_SWIZZLE_NONE };
+    let promotion = if reads_ahead {
+        Promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B
+    } else {
+        Promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B
+    };
     let extents = [plane.row_bytes() / u64::from(unit_bytes), plane.shape.rows as u64, plane.shape.batch as u64];
     let strides = [plane.row_stride, if plane.shape.batch == 1 { plane.row_stride } else { plane.batch_stride }];
     // SAFETY: a map is plain data, and each array has the length that three dimensions need.
@@ -34,7 +41,7 @@ pub(super) fn encode(plane: &PlaneView, address: u64, tiling: TensorTiling) -> R
             [1; 3].as_ptr(),
             sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
             swizzle,
-            sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            promotion,
             sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         ))?;
         Ok(TensorMap(map.opaque))

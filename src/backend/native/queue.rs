@@ -49,6 +49,8 @@ pub(crate) struct TensorTiling {
     pub box_cols: u32,
     /// A box's rows are lines of 128 bytes, swizzled in shared memory.
     pub is_swizzled: bool,
+    /// A load also brings the neighbour of each cache line into L2.
+    pub reads_ahead: bool,
 }
 
 pub(crate) trait Queue {

@@ -25,7 +25,8 @@ fn add_narrow_tiles(cases: &mut Cases) {
     let low = [[48, 64], [80, 128], [96, 64], [112, 192], [176, 192]].map(|[m, n]| (DENSE, [m, n], [m, 16]));
     let swapped = [[64, 80], [192, 112], [128, 96], [128, 144], [128, 176], [128, 208], [128, 240]];
     let swapped = swapped.map(|[m, n]| (DENSE, [m, n], [16, n]));
-    let light = [144, 176, 208, 224, 240].map(|m| (LIGHT, [m, 128], [m, 16]));
+    let light = [[144, 64], [176, 64], [144, 128], [176, 128], [208, 128], [224, 128], [240, 128]];
+    let light = light.map(|[m, n]| (LIGHT, [m, n], [m, 16]));
     let mut group = Vec::new();
     for (names, [m, n], [warp_m, warp_n]) in [&tall[..], &two_bands, &low, &swapped, &light].concat() {
         for product in pairs(names).into_iter().map(Product::new) {
@@ -57,6 +58,8 @@ fn add_rare_tiles(cases: &mut Cases) {
         (PLAIN, "176x64x64", "176x16x64"),
         (PLAIN, "16x256x64", "16x32x64"),
         (LIGHT, "128x192x128", "128x16x128"),
+        (LIGHT, "96x192x128", "96x16x128"),
+        (LIGHT, "128x256x128", "128x32x128"),
         (LIGHT, "8x128x512", "8x32x256"),
         (LIGHT, "16x128x512", "16x32x256"),
         (LIGHT, "32x256x256", "32x32x256"),

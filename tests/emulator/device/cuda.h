@@ -141,6 +141,8 @@ inline void ld_global_cg_v4_u32(Registers result, u64 address) {
     result.write(reinterpret_cast<const u32*>(address));
 }
 
+inline void ld_global_cs_v4_u32(Registers result, u64 address) { ld_global_cg_v4_u32(result, address); }
+
 #if __CUDA_ARCH__ >= 800
 inline void cp_async_ca_shared_global(u32 to, u64 from, u32 bytes, u32 valid) { start_copy(to, from, bytes, valid); }
 inline void cp_async_cg_shared_global_L2__128B(u32 to, u64 from, u32 bytes, u32 valid) { start_copy(to, from, bytes, valid); }

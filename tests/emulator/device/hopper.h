@@ -7,9 +7,13 @@ inline void griddepcontrol_wait() {}
 inline void griddepcontrol_launch_dependents() {}
 inline void ld_acquire_gpu_global_u32(u32& word, u64 address) { word = *reinterpret_cast<const u32*>(address); }
 
-// There is one view of shared memory, and no cache of tensor maps.
+// Any lane may be the one.
+inline void elect_sync(u32& is_elected, u32) { is_elected = threadIdx.x % 32 == 5; }
+
+// There is one view of shared memory, and no cache.
 inline void fence_proxy_async_shared__cta() {}
 inline void prefetch_tensormap(u64) {}
+inline void createpolicy_fractional_L2__evict_first_b64(u32& policy) { policy = 0; }
 
 inline void barrier_cluster_arrive() { arrive_in_cluster(); }
 inline void barrier_cluster_wait() { wait_for_cluster(); }
@@ -33,6 +37,16 @@ inline void cp_async_bulk_tensor_3d_shared__cluster_global_mbarrier__complete_tx
 
 inline void cp_async_bulk_tensor_3d_shared__cluster_global_mbarrier__complete_tx__bytes_multicast__cluster(u32 to, u64 map, Registers corner,
                                                                                                            u32 mbarrier, u16 blocks) {
+    multicast_box(to, box_at(map, corner), mbarrier, blocks);
+}
+
+inline void cp_async_bulk_tensor_3d_shared__cluster_global_mbarrier__complete_tx__bytes_L2__cache_hint(u32 to, u64 map, Registers corner,
+                                                                                                       u32 mbarrier, u32) {
+    load_box(to, box_at(map, corner), mbarrier);
+}
+
+inline void cp_async_bulk_tensor_3d_shared__cluster_global_mbarrier__complete_tx__bytes_multicast__cluster_L2__cache_hint(
+    u32 to, u64 map, Registers corner, u32 mbarrier, u16 blocks, u32) {
     multicast_box(to, box_at(map, corner), mbarrier, blocks);
 }
 

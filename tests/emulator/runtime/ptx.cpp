@@ -72,9 +72,10 @@ string translate_instruction(const string& instruction, const string& label_suff
         const size_t names = rest.find(' ', 1);
         return (rest.substr(0, names).ends_with("16") ? "ptx::u16" : "ptx::u32") + rest.substr(names) + "; ";
     }
-    const string name = function_name(word), discarded_result = " _,";
+    const string name = function_name(word);
+    const bool discards_result = rest.starts_with(" _,") || rest.starts_with(" _|");
     if (source.find("void " + name + "(") == string::npos) return "emulator::fault(\"" + word + " is not emulated\"); ";
-    return "ptx::" + name + "(" + translate_operands(rest.starts_with(discarded_result) ? rest.substr(discarded_result.size()) : rest) + "); ";
+    return "ptx::" + name + "(" + translate_operands(rest.substr(discards_result ? 3 : 0)) + "); ";
 }
 
 bool is_in_name(char next) { return std::isalnum(next) || next == '_'; }

@@ -18,6 +18,8 @@ use crate::plan::Tile;
 const LINE_BYTES: u32 = 128;
 /// A gathered row's start is 32 bits, in units of 16 bytes.
 const MOST_GATHERED_BYTES: u64 = 16 << 32;
+/// Up to this many rows, the tiles that share a weight run at once. It can then leave L2 before what is used again.
+const MOST_ROWS_TO_EVICT_WEIGHTS: usize = 512;
 
 arguments! {
     struct MatmulParams<'a> {
@@ -45,8 +47,9 @@ arguments! {
         value cut_stages: u32,
         value cutting_clusters: u32,
         value most_cuts: u32,
-        value last_rows: u32,
         value out_is_aligned: u32,
+        /// The caller's B, which is the kernel's A if they are swapped.
+        value evicts_weights: u32,
     }
 }
 
@@ -109,6 +112,7 @@ pub(super) fn source(signature: &Signature, plan: &PersistentPlan) -> Source {
         .number("PRODUCER_REGISTERS", producer)
         .number("CONSUMER_REGISTERS", consumer)
         .number("BY_WARPS", u32::from(layout.is_by_warps()))
+        .number("TRIMS_ACTIVATIONS", u32::from(layout.trims_activations()))
         .number("TRIMS_WEIGHTS", u32::from(layout.trims_weights()))
         .number("SWAPPED", u32::from(layout.is_swapped))
         .macro_value("SPLITS_A", u32::from(layout.terms.a > 1))
@@ -121,25 +125,31 @@ pub(super) fn source(signature: &Signature, plan: &PersistentPlan) -> Source {
     if layout.widens()[1] { source.operand("StagedB", layout.staged_b) } else { source.declare("using StagedB = B;") }
 }
 
-/// A map for boxes of `lines` swizzled lines.
-fn map_in_lines(queue: &mut dyn Queue, plane: &PlaneView, lines: u32) -> Result<TensorMap> {
+/// A map for boxes of `lines` swizzled lines, of a plane whose rows are taken `step` values at a time.
+fn map_in_lines(queue: &mut dyn Queue, plane: &PlaneView, lines: u32, step: u32) -> Result<TensorMap> {
     let unit_bytes = plane.element.bits() / 8;
-    queue.tensor_map(
-        plane,
-        TensorTiling { unit_bytes, box_rows: lines, box_cols: LINE_BYTES / unit_bytes, is_swizzled: true },
-    )
+    let box_cols = LINE_BYTES / unit_bytes;
+    // A longer step asks for the neighbouring line itself, and twice is slower than once.
+    let reads_ahead = step <= box_cols;
+    queue.tensor_map(plane, TensorTiling { unit_bytes, box_rows: lines, box_cols, is_swizzled: true, reads_ahead })
 }
 
 fn map_weights(queue: &mut dyn Queue, weights: &View, codes: &PlaneView, block: Tile) -> Result<TensorMap> {
     if !weights.operand().is_in_fragments() {
-        return map_in_lines(queue, codes, if weights.transposed { block.k } else { block.n });
+        let (lines, step) = if weights.transposed { (block.k, block.n) } else { (block.n, block.k) };
+        return map_in_lines(queue, codes, lines, step);
     }
     // A box's row is as many of a stage's units as it can hold, up to four.
     let unit_k = unit_k(32, codes.element);
     let unit_words = codes.element.bytes((16 * unit_k).into()) as u32 / 8;
     let units = (block.k / unit_k).min(if unit_words <= 64 { 4 } else { 2 });
-    let tiling =
-        TensorTiling { unit_bytes: 8, box_rows: block.n / 16, box_cols: units * unit_words, is_swizzled: false };
+    let tiling = TensorTiling {
+        unit_bytes: 8,
+        box_rows: block.n / 16,
+        box_cols: units * unit_words,
+        is_swizzled: false,
+        reads_ahead: false,
+    };
     queue.tensor_map(codes, tiling)
 }
 
@@ -153,6 +163,11 @@ pub(super) fn launch(
         return Err(error!(Internal, "only NVIDIA's GPUs have the persistent kernel"));
     };
     let layout = Layout::new(signature, plan);
+    let rows = match signature.routed {
+        Some(_) => call.routed.tokens as usize * call.routed.top as usize,
+        None => call.out.shape.batch * call.out.shape.rows,
+    };
+    let evicts_weights = rows <= MOST_ROWS_TO_EVICT_WEIGHTS * call.b.shape.batch;
     let call = if layout.is_swapped { MatmulCall { a: call.b, b: call.a, ..call } } else { call };
     let (plan, block, out, a) = (&layout.plan, layout.plan.block, call.out, call.a.logical_shape());
     let is_routed = signature.routed.is_some();
@@ -198,10 +213,10 @@ pub(super) fn launch(
     let is_in_reach = !is_routed || staged_a.span().end - staged_a.offset < MOST_GATHERED_BYTES;
     ensure!(is_in_reach, Unsupported, "the rows of a routed A lie within {MOST_GATHERED_BYTES} bytes");
     let is_transposed = layout.staged_a.transposed;
-    let last_rows = if is_transposed || plan.cluster > 1 { tile_m } else { (a.rows as u32 - 1) % tile_m + 1 };
+    let last_rows = if layout.trims_activations() { (a.rows as u32 - 1) % tile_m + 1 } else { tile_m };
     let mut map_activations = |rows: u32| {
-        let lines = if is_transposed { block.k } else { rows } / plan.cluster;
-        if is_routed { Ok(TensorMap::default()) } else { map_in_lines(queue, staged_a, lines) }
+        let (lines, step) = if is_transposed { (block.k, rows) } else { (rows, block.k) };
+        if is_routed { Ok(TensorMap::default()) } else { map_in_lines(queue, staged_a, lines / plan.cluster, step) }
     };
     let last_activations = map_activations(last_rows)?;
     let activations =
@@ -210,8 +225,9 @@ pub(super) fn launch(
     let out_has_map =
         out_is_aligned && plan.store == Store::Shuffle && !is_routed && !Layout::stores_by_rows(signature);
 
-    let mut map_out =
-        |rows: u32| if out_has_map && rows > 0 { map_in_lines(queue, out, rows) } else { Ok(TensorMap::default()) };
+    let mut map_out = |rows: u32| {
+        if out_has_map && rows > 0 { map_in_lines(queue, out, rows, block.n) } else { Ok(TensorMap::default()) }
+    };
     let short_rows = if layout.is_swapped { 0 } else { tile_m % layout.chunk_rows() };
     let (out_map, short_out_map) = (map_out(layout.chunk_rows())?, map_out(short_rows)?);
 
@@ -221,7 +237,8 @@ pub(super) fn launch(
     let b_codes = wide_b.unwrap_or(&call.b.codes);
     let weights = map_weights(queue, call.b, b_codes, part_block)?;
     let rows_past_tiles = if layout.trims_weights() { n as u32 % block.n } else { 0 };
-    let last_weights = if rows_past_tiles > 0 { map_in_lines(queue, b_codes, rows_past_tiles)? } else { weights };
+    let last_weights =
+        if rows_past_tiles > 0 { map_in_lines(queue, b_codes, rows_past_tiles, block.k)? } else { weights };
     let params = MatmulParams {
         activations,
         last_activations,
@@ -251,8 +268,8 @@ pub(super) fn launch(
         cut_stages: schedule.cut_stages(),
         cutting_clusters: schedule.cutting_clusters,
         most_cuts: schedule.most_cuts,
-        last_rows,
         out_is_aligned: out_is_aligned.into(),
+        evicts_weights: evicts_weights.into(),
     };
     let clusters = if is_routed { schedule.most_clusters() } else { schedule.clusters };
     let grid = Grid::new((clusters * plan.cluster).into(), threads)?;

@@ -1,6 +1,6 @@
 //! How long a persistent plan takes. The figures are fitted to an H200.
 
-use super::{Layout, PersistentPlan, Schedule, is_dense, side};
+use super::{Layout, PersistentPlan, Schedule, has_light_weights, is_dense, side};
 use crate::format::{Element, Format, Shape};
 use crate::hardware::NvidiaGpu;
 use crate::ops::matmul::plan::{Problem, Scales, Terms};
@@ -11,7 +11,6 @@ const SUSTAINED_CLOCK: f64 = 0.89;
 const SUSTAINED_BANDWIDTH: f64 = 0.85;
 /// From the end of the kernel before to the first full stage.
 const START_CLOCKS: f64 = 3500.0;
-const STAGE_CLOCKS: f64 = 60.0;
 /// Of the shorter of two things that overlap, this share still adds to the time.
 const EXPOSED: f64 = 0.04;
 /// What the L2 cache keeps of operands that every multiprocessor reads, and the share of the rest that it misses.
@@ -27,6 +26,7 @@ const JOINED_SUMS_PER_CLOCK: f64 = 2.3;
 struct Pace {
     /// What TMA brings to one multiprocessor in a clock, of the kernel's A and of its B.
     loaded_bytes: [f64; 2],
+    stage_clocks: f64,
     /// Writing a part, counting it and reading the others are trips to L2.
     join_clocks: f64,
     /// What uneven cuts take, in joins.
@@ -36,14 +36,23 @@ struct Pace {
 }
 
 impl Pace {
-    const USUAL: Self = Self { loaded_bytes: [50.0, 50.0], join_clocks: 3500.0, uneven_joins: 1.8, exposed: EXPOSED };
+    const USUAL: Self = Self {
+        loaded_bytes: [50.0, 50.0],
+        stage_clocks: 60.0,
+        join_clocks: 3500.0,
+        uneven_joins: 1.8,
+        exposed: EXPOSED,
+    };
+    const FOLDED_INTEGERS: Self = Self { stage_clocks: 0.0, join_clocks: 1950.0, uneven_joins: 1.7, ..Self::USUAL };
     /// With nothing to decode or scale, the loads bound a tile.
-    const DENSE: Self = Self { loaded_bytes: [80.0, 62.0], join_clocks: 1050.0, uneven_joins: 2.5, exposed: 0.26 };
+    const DENSE: Self =
+        Self { loaded_bytes: [80.0, 62.0], join_clocks: 1050.0, uneven_joins: 2.5, exposed: 0.26, ..Self::USUAL };
     const SWAPPED_DENSE: Self = Self { loaded_bytes: [52.0, 67.0], ..Self::DENSE };
     const SWAPPED_SCALED: Self = Self { exposed: EXPOSED, ..Self::SWAPPED_DENSE };
 
     fn of(layout: &Layout) -> Self {
         match (is_dense(&layout.signature), layout.is_swapped) {
+            (false, false) if folds_light_integers(layout) => Self::FOLDED_INTEGERS,
             (false, false) => Self::USUAL,
             (true, false) => Self::DENSE,
             (true, true) => Self::SWAPPED_DENSE,
@@ -62,6 +71,12 @@ fn has_two_integer_bands(layout: &Layout) -> bool {
     let PersistentPlan { block, warp, .. } = layout.plan;
     let is_integer = layout.is_in_registers() && layout.is_decoded() && layout.staged_b.format.element.is_integer();
     is_integer && layout.signature.a.format.element.bits() == 16 && warp.n == 32 && block.m <= 32
+}
+
+/// Whether such weights take their scales as they are decoded, for `wgmma` past decode's few rows.
+fn folds_light_integers(layout: &Layout) -> bool {
+    let is_light = has_light_weights(&layout.signature) && layout.staged_b.format.element.is_integer();
+    is_light && layout.plan.scales == Scales::Operand && !layout.is_by_warps() && layout.plan.block.m > 16
 }
 
 /// What further terms add to [`instruction_clocks`].
@@ -83,6 +98,11 @@ fn splitting_clocks(layout: &Layout) -> f64 {
 fn instruction_clocks(layout: &Layout) -> f64 {
     let PersistentPlan { block, warp, instruction, scales, .. } = layout.plan;
     let (width, (_, instruction_k)) = (f64::from(layout.tile_m), instruction.operand());
+    if folds_light_integers(layout) {
+        // The last term is for loading the activations, which all of a tile's rows of weights share.
+        let clocks = 25.4 + width * (0.305 + 17.9 / f64::from(block.n));
+        return if layout.consumers() == 3 { 1.06 * clocks } else { clocks };
+    }
     let groups_per_instruction = f64::from(instruction_k) / f64::from(layout.group_k());
     let is_decoded = layout.is_decoded();
     // Two bands of small floats take more instructions than a `wgmma` hides.
@@ -108,13 +128,12 @@ fn instruction_clocks(layout: &Layout) -> f64 {
             let waiting = if scales_both { 2.1 * groups_per_instruction.powi(2) } else { 0.0 };
             // Each piece reads the weights again.
             let narrow_pieces = if warp.n == 32 && block.m > 32 && layout.piece_m() == 32 { 1.0 } else { 0.0 };
-            // Swapped, three warpgroups hide the most scaling, and two with several pieces a stage the least.
+            // Swapped, two warpgroups with several pieces a stage hide the least scaling.
             let overlap = match (layout.is_swapped, layout.consumers(), block.m) {
                 (false, ..) => 1.0,
-                (true, 3, _) => 0.9,
-                (true, 1, _) | (true, _, ..=128) => 0.94,
-                (true, _, 192) => 1.05,
-                (true, ..) => 1.08,
+                (true, 1 | 3, _) | (true, _, ..=128) => 0.875,
+                (true, _, 192) => 0.99,
+                (true, ..) => 1.06,
             };
             (28.0 + 0.42 * width) * (1.0 + scaling + waiting + narrow_pieces) * overlap
         }
@@ -173,7 +192,7 @@ pub(super) fn micros(gpu: &NvidiaGpu, problem: &Problem, layout: &Layout) -> f64
     let loads = layout.loaded_bytes().into_iter().zip(pace.loaded_bytes);
     let loading = loads.map(|(bytes, rate)| f64::from(bytes) / rate).sum();
     let working = with_shallow_steps(layout, math).max(loading);
-    let stage = overlapped(working, gathering_clocks(layout), EXPOSED) + STAGE_CLOCKS;
+    let stage = overlapped(working, gathering_clocks(layout), EXPOSED) + pace.stage_clocks;
 
     let rounds = schedule.whole_tiles.div_ceil(schedule.clusters.into()) as f64;
     let cut_stages = schedule.cut_stages().div_ceil(schedule.cutting_clusters);

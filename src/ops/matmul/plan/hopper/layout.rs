@@ -107,6 +107,11 @@ impl Layout {
         self.signature.b.is_in_fragments() || self.is_decoded() || self.is_by_warps() || self.terms.b > 1
     }
 
+    /// Whether the last tile of M loads only the rows that A has.
+    pub fn trims_activations(&self) -> bool {
+        !self.staged_a.transposed && self.plan.cluster == 1 && self.signature.routed.is_none()
+    }
+
     /// Whether the last tile of N loads only the rows that B has.
     pub fn trims_weights(&self) -> bool {
         !self.is_in_registers() && !self.staged_b.transposed && !self.signature.is_fused()
@@ -269,9 +274,11 @@ impl Layout {
             return self.plan.block.m.min(32) * (4 * self.plan.warp.n + 4) * 4;
         }
         let all = self.plan.block.m * self.part_tiles()[1].n * self.stored_bits() / 2;
-        // A second buffer gives way to tables of scales, or to one more stage for three warpgroups.
+        // A second buffer gives way to tables of scales, or to one more stage of a tile with a side of 192.
         let has_tables = self.plan.scales == Scales::Accumulator && self.tables().any(|table| table.entries > 1);
-        let needs_room = has_tables || (is_dense(&self.signature) && self.consumers() == 3);
+        let has_side_of_192 = self.consumers() == 3 || (self.is_swapped && self.plan.block.m == 192);
+        let needs_room =
+            has_tables || (has_side_of_192 && (is_dense(&self.signature) || has_light_weights(&self.signature)));
         let most = if needs_room { 8 << 10 } else { 16 << 10 };
         if self.plan.store == Store::Shuffle { all.min(most) } else { 0 }
     }

@@ -115,7 +115,9 @@ fn heights(width: u32, signature: &Signature, instruction: Instruction) -> &'sta
         0..=16 => &[64, 256],
         32 if has_light_weights(signature) => &[64, 128, 256],
         // Three warpgroups fill a round where N has a factor of 3, or two would need a second.
-        128 if has_light_weights(signature) => &[64, 128, 192],
+        96 if has_light_weights(signature) => &[64, 192],
+        128 if has_light_weights(signature) => &[64, 128, 192, 256],
+        160 | 192 if has_light_weights(signature) => &[64, 128],
         17..=128 => &[64, 128],
         // Half as many tiles often fill one round, where the others would have to be cut.
         160 if b.format.element.bits() == 16 && signature.a.format == b.format && !signature.a.transposed => {
@@ -155,10 +157,28 @@ fn slicings(signature @ Signature { b, .. }: &Signature, [m, n]: [u32; 2], instr
     }
 }
 
+/// Whether blocks pair up along N, to load A once for both. All is as the kernel sees it.
+fn shares_loads(problem: &Problem, side: Side, block: Tile) -> bool {
+    let tiles_n = problem.n.div_ceil(block.n as usize);
+    match side {
+        // That A is the weights, and the tiles lie along the caller's M.
+        Side::Swapped if is_dense(&problem.signature) => tiles_n > 1 && block.m > 128 && block.n == 128,
+        // These gain nothing, and would be two more kernels.
+        Side::Swapped if matches!([block.m, block.n], [64, _] | [192, 128]) => false,
+        // A tile with no partner would often cost a round.
+        Side::Swapped => tiles_n.is_multiple_of(2),
+        // It saves power, which is what limits a long matmul.
+        Side::Usual => {
+            problem.signature.routed.is_none() && compiled_width(block.m) == 256 && problem.m >= 2048 && tiles_n > 1
+        }
+    }
+}
+
 /// The plan for a path and a tile, with K uncut. The tile's K is that of one slice's stage.
 fn plan_at(
     problem: &Problem,
     pins: &MatmulPins,
+    side: Side,
     (instruction, scales): (Instruction, Scales),
     tile: Tile,
     slices: u32,
@@ -171,9 +191,6 @@ fn plan_at(
         n: if block.n == 256 || (block.n == 128 && slices > 1) { 32 } else { 16 * problem.signature.parts() },
         k: warp_k,
     });
-    // Sharing loads saves power, which is what limits a long matmul.
-    let is_widest = compiled_width(block.m) == 256;
-    let is_long = problem.signature.routed.is_none() && is_widest && problem.m >= 2048 && problem.n > block.n as usize;
     PersistentPlan {
         instruction,
         scales,
@@ -187,7 +204,7 @@ fn plan_at(
         }),
         split_k: 1,
         tile_order: pins.tile_order.unwrap_or(8),
-        cluster: pins.cluster.unwrap_or(if is_long { 2 } else { 1 }),
+        cluster: pins.cluster.unwrap_or(if shares_loads(problem, side, block) { 2 } else { 1 }),
     }
 }
 
@@ -222,7 +239,13 @@ fn longest_stage(
     let signature = &problem.signature;
     let (seen, seen_pins) = (side.problem(problem), side.pins(pins));
     let at = |k: u32| {
-        with_ring(gpu, signature, pins, side, side.plan(plan_at(&seen, &seen_pins, path, Tile { m, n, k }, slices)))
+        with_ring(
+            gpu,
+            signature,
+            pins,
+            side,
+            side.plan(plan_at(&seen, &seen_pins, side, path, Tile { m, n, k }, slices)),
+        )
     };
     let line_k = path::line_k(seen.signature.b, path);
     let longest = match () {
