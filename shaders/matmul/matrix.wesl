@@ -4,7 +4,7 @@
 import package::lib::launch::{Workgroup, workgroup_index};
 import package::matmul::emit::emit_untaken;
 import package::matmul::matrix::drain::{
-    DRAIN_WIDTH, HAS_BOOSTS, Lap, drain, emit_doubtful, emit_drained, leave_doubts, summaries_of_cols,
+    DRAIN_WIDTH, HAS_BOOSTS, carry_drained, drain, emit_doubtful, emit_drained, leave_doubts, summaries_of_cols,
 };
 import package::matmul::matrix::fragments::{COLS, FRAGMENT, PARTS, ROWS, Sums, WARPS, warp_origin};
 import package::matmul::matrix::tile as a;
@@ -20,6 +20,13 @@ enable wgpu_cooperative_matrix;
 @param const EXACT_K = 1024u;
 // A second pass takes the exact path.
 @param const LEAVES_DOUBTS = true;
+
+// One pass over some of a workgroup's K. Only sums of integers take several.
+struct Lap { is_first: bool, is_last: bool }
+
+fn store_fragment(sums: Sums, warp: u32) {
+    coopStoreT(sums, &drain[warp * FRAGMENT / DRAIN_WIDTH], WARP_K / DRAIN_WIDTH);
+}
 
 fn multiply(work: Work, lap: Lap, thread: u32, subgroup: u32) {
     // A driver may choose narrower subgroups than its widest. The extra ones repeat the others' work.
@@ -74,13 +81,21 @@ fn multiply(work: Work, lap: Lap, thread: u32, subgroup: u32) {
         }
     }
 
+    @if(SUMS_INTEGERS) if !lap.is_last {
+        @unroll for (var i = 0u; i < ROWS * COLS; i++) {
+            store_fragment(sums[i], warp);
+            carry_drained(lap.is_first, thread, vec2(i / COLS, i % COLS) * WARP_K);
+        }
+        return;
+    }
+
     // Loops keep the epilogue's code small. Fragments can't be indexed, so after each turn they move up, or left.
     for (var col = 0u; col < WARP_N; col += WARP_K) {
         let cols = summaries_of_cols(work, thread, col);
         for (var row = 0u; row < WARP_M; row += WARP_K) {
-            coopStoreT(sums[0], &drain[warp * FRAGMENT / DRAIN_WIDTH], WARP_K / DRAIN_WIDTH);
+            store_fragment(sums[0], warp);
             @unroll for (var i = 1u; i < ROWS; i++) { sums[(i - 1u) * COLS] = sums[i * COLS]; }
-            emit_drained(work, lap, thread, vec2(row, col), cols);
+            emit_drained(work, lap.is_first, thread, vec2(row, col), cols);
         }
         @unroll for (var i = 0u; i < ROWS * COLS; i++) {
             @if(i % COLS > 0u) sums[i - 1u] = sums[i];

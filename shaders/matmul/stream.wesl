@@ -1,6 +1,7 @@
 // The matrix-vector matmul, for small M. A workgroup takes BLOCK_N rows of B, and its invocations share out K.
 // Each issues the loads of a lap of WARP_N rows before it decodes any, so that the weights stream at the speed of
-// memory. All the laps share one load of A.
+// memory. With one row of A, all the laps share one load of it. With more, there are no registers for a second lap's
+// sums, so neighbouring invocations take the laps side by side, and share A's loads in the cache.
 
 import package::lib::launch::{Workgroup, params};
 import package::lib::opaque::in_registers;
@@ -12,16 +13,23 @@ import package::matmul::work::{Work, has_no_tile, locate_work};
 
 @param const USES_SUBGROUPS = true;
 
-const QUADS = BLOCK_M * BLOCK_N / 4u;
-const LAPS = BLOCK_N / WARP_N;
+// The invocations that take the same K, and the rows of B and the laps that each has.
+const ABREAST = select(BLOCK_N / WARP_N, 1u, BLOCK_M == 1u);
+const OWN_N = BLOCK_N / ABREAST;
+const LAPS = OWN_N / WARP_N;
+
+// An invocation's sums, and the tile's.
+const QUADS = BLOCK_M * OWN_N / 4u;
+const TILE_QUADS = ABREAST * QUADS;
+const_assert ABREAST == 1u || !USES_SUBGROUPS;
 
 // A subgroup has at least 4 invocations.
-const SHARES = THREADS / select(1u, 4u, USES_SUBGROUPS);
+const SHARES = THREADS / select(ABREAST, 4u, USES_SUBGROUPS);
 
 // The shares of each sum that the first round of adding leaves, without subgroups.
 const FOLDED_SHARES = 8u;
 
-var<workgroup> shares: array<vec4<Sum>, QUADS * SHARES>;
+var<workgroup> shares: array<vec4<Sum>, TILE_QUADS * SHARES>;
 
 fn dot_add(left: vec4<Sum>, right: vec4<Sum>, sum: Sum) -> Sum {
     return sum + left.x * right.x + left.y * right.y + left.z * right.z + left.w * right.w;
@@ -70,7 +78,7 @@ fn multiply_lap(earlier: Sums, inputs: Inputs, weights: Weights) -> Sums {
             @unroll for (var i = 0u; i < BLOCK_M; i++) {
                 @if(!b::FOLDS_SCALE) dots[i][j] *= b::scale_of_sums(weights[j], first);
                 @if(b::HOISTS_OFFSET) dots[i][j] += input_sums[i] * b::offset_of_sums(weights[j], first);
-                sums[(i * BLOCK_N + j) / 4u][j % 4u] += dots[i][j];
+                sums[(i * OWN_N + j) / 4u][j % 4u] += dots[i][j];
             }
         }
     }
@@ -80,14 +88,14 @@ fn multiply_lap(earlier: Sums, inputs: Inputs, weights: Weights) -> Sums {
 // Registers can't be indexed, so after each lap the columns move left, and the first go last.
 fn rotated(sums: Sums) -> Sums {
     var moved: Sums;
-    @unroll for (var n = 0u; n < BLOCK_M * BLOCK_N; n++) {
-        const FROM = n / BLOCK_N * BLOCK_N + (n + WARP_N) % BLOCK_N;
+    @unroll for (var n = 0u; n < BLOCK_M * OWN_N; n++) {
+        const FROM = n / OWN_N * OWN_N + (n + WARP_N) % OWN_N;
         moved[n / 4u][n % 4u] = sums[FROM / 4u][FROM % 4u];
     }
     return moved;
 }
 
-// One lane's share of the tile's sums.
+// One lane's share of the sums of OWN_N columns from the work's origin.
 fn stream_sums(work: Work, lane: u32) -> Sums {
     @unroll var input_lines: array<vec2<u32>, BLOCK_M>;
     @unroll for (var i = 0u; i < BLOCK_M; i++) { input_lines[i] = a::line_of(work.origin.x, work.origin.y + i); }
@@ -109,12 +117,15 @@ fn stream_sums(work: Work, lane: u32) -> Sums {
     return sums;
 }
 
+// Neighbouring invocations write to different banks.
+fn share_at(quad: u32, share: u32) -> u32 { return (quad / ABREAST * SHARES + share) * ABREAST + quad % ABREAST; }
+
 // Adds all of a quad's shares into its first few.
 fn fold_shares(thread: u32) {
-    for (var task = thread; task < QUADS * FOLDED_SHARES; task += THREADS) {
-        let first = task / FOLDED_SHARES * SHARES + task % FOLDED_SHARES;
+    for (var task = thread; task < TILE_QUADS * FOLDED_SHARES; task += THREADS) {
+        let first = share_at(task / FOLDED_SHARES, task % FOLDED_SHARES);
         var total = shares[first];
-        for (var i = FOLDED_SHARES; i < SHARES; i += FOLDED_SHARES) { total += shares[first + i]; }
+        for (var i = FOLDED_SHARES; i < SHARES; i += FOLDED_SHARES) { total += shares[first + i * ABREAST]; }
         shares[first] = total;
     }
 }
@@ -133,26 +144,29 @@ fn main(
         return;
     }
     start_stream(thread);
-    let sums = stream_sums(work, thread);
+    var own = work;
+    own.origin.z += thread % ABREAST * OWN_N;
+    let sums = stream_sums(own, thread / ABREAST);
 
     // Add up the invocations' sums to a few shares, in a fixed order.
     @if(USES_SUBGROUPS) @unroll for (var quad = 0u; quad < QUADS; quad++) {
         let total = subgroupAdd(sums[quad]);
-        if lane == 0u { shares[quad * SHARES + subgroup] = total; }
+        if lane == 0u { shares[share_at(quad, subgroup)] = total; }
     }
     @else {
-        @unroll for (var quad = 0u; quad < QUADS; quad++) { shares[quad * SHARES + thread] = sums[quad]; }
+        @unroll for (var quad = 0u; quad < QUADS; quad++) { shares[quad * THREADS + thread] = sums[quad]; }
         workgroupBarrier();
         fold_shares(thread);
     }
     workgroupBarrier();
 
     // One invocation finishes each quad.
-    if thread < QUADS {
+    if thread < TILE_QUADS {
         @if(USES_SUBGROUPS) let count = subgroups;
         @else let count = FOLDED_SHARES;
         var total = vec4<Sum>();
-        for (var share = 0u; share < count; share++) { total += shares[thread * SHARES + share]; }
-        emit_lifted(work.origin + vec3(0u, 4u * thread / BLOCK_N, 4u * thread % BLOCK_N), work, total);
+        for (var share = 0u; share < count; share++) { total += shares[share_at(thread, share)]; }
+        let sum = thread / ABREAST * 4u;
+        emit_lifted(work.origin + vec3(0u, sum / OWN_N, thread % ABREAST * OWN_N + sum % OWN_N), work, total);
     }
 }

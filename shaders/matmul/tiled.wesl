@@ -24,7 +24,28 @@ alias Patches = array<Patch, ROWS * COLS>;
 @if(SCALES_EACH_STAGE) alias PatchProducts = array<Products, ROWS * COLS>;
 @else alias PatchProducts = Patches;
 
-// Adds the products of the stage that is in workgroup memory.
+// Adds the products of the stage that is in workgroup memory, as one outer product for each K. Its rows are taken
+// back and forth, so that each multiply-add shares an operand with the last, which saves reading a register.
+@if(a::K1 == 1u && b::K1 == 1u)
+fn add_products(products: ptr<function, PatchProducts>, mine: vec2<u32>) {
+    @unroll(UNROLLS_STAGE) for (var q = 0u; q < BLOCK_K / WARP_K; q++) {
+        @unroll for (var k = 0u; k < 4u; k++) {
+            @unroll var right: array<vec4<Sum>, COLS>;
+            @unroll for (var j = 0u; j < COLS; j++) { right[j] = b::vector_of(mine.y + j * THREADS_N, q, k); }
+            @unroll for (var i = 0u; i < ROWS; i++) {
+                let left = a::vector_of(mine.x + i * THREADS_M, q, k);
+                @unroll for (var step = 0u; step < 4u * WARP_N; step++) {
+                    const ROW = step / WARP_N;
+                    const COL = select(step % WARP_N, WARP_N - 1u - step % WARP_N, ROW % 2u == 1u);
+                    (*products)[i * COLS + COL / 4u][ROW][COL % 4u] += left[ROW] * right[COL / 4u][COL % 4u];
+                }
+            }
+        }
+    }
+}
+
+// Vectors that run along K are multiplied a patch at a time.
+@else
 fn add_products(products: ptr<function, PatchProducts>, mine: vec2<u32>) {
     @unroll(UNROLLS_STAGE) for (var q = 0u; q < BLOCK_K / WARP_K; q++) {
         @unroll var right: array<Cells, COLS>;

@@ -63,12 +63,12 @@ impl Cores {
 
     /// For a GPU of any other family.
     pub const fn guessed(class: Class) -> Self {
-        let (count, most_sums) = match class {
-            Class::Discrete => (128, 128),
-            Class::Integrated => (16, 64),
-            Class::Software => (2, 64),
+        let count = match class {
+            Class::Discrete => 128,
+            Class::Integrated => 16,
+            Class::Software => 2,
         };
-        Self { count, registers: 65_536, most_registers: 255, most_sums, lanes: 1 }
+        Self { count, registers: 65_536, most_registers: 255, most_sums: 64, lanes: 1 }
     }
 
     /// From a PCI vendor, or where the API tells none, from the start of the adapter's name.

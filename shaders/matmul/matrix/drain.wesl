@@ -28,9 +28,6 @@ const_assert 32u * DOUBT_WORDS >= ROWS * COLS * QUADS;
 // A bit for each of this invocation's quads that is left for the exact path, in the order of draining.
 var<private> doubts: array<u32, DOUBT_WORDS>;
 
-// One pass over some of a workgroup's K. Only sums of integers take several.
-struct Lap { is_first: bool, is_last: bool }
-
 // The sums of the laps so far, for each of this invocation's quads.
 @if(SUMS_INTEGERS) var<private> carried: array<vec4<i32>, ROWS * COLS * QUADS>;
 
@@ -70,8 +67,36 @@ fn without_boosts(sums: vec4<f32>, batch: u32, row: u32, cols: vec4<u32>) -> vec
     @else return totals;
 }
 
-// Emits the fragments that the subgroups have just stored, but for any quad that is in doubt.
-fn emit_drained(work: Work, lap: Lap, thread: u32, corner: vec2<u32>, cols: array<vec4<u32>, QUADS>) {
+fn quad_number(corner: vec2<u32>, q: u32) -> u32 { return (corner.y / WARP_K * ROWS + corner.x / WARP_K) * QUADS + q; }
+
+// The whole workgroup calls this, once each subgroup has stored a fragment.
+fn empty_drain(thread: u32) -> array<vec4<f32>, QUADS> {
+    workgroupBarrier();
+    var quads: array<vec4<f32>, QUADS>;
+    @unroll for (var q = 0u; q < QUADS; q++) { quads[q] = drained(drain_index(thread, q)); }
+    workgroupBarrier();
+    return quads;
+}
+
+// The same for integers, with the sums of any laps before. Their loads start ahead of the barriers.
+fn empty_and_add(is_first_lap: bool, thread: u32, corner: vec2<u32>) -> array<vec4<i32>, QUADS> {
+    var totals = array<vec4<i32>, QUADS>();
+    if !is_first_lap {
+        @unroll for (var q = 0u; q < QUADS; q++) { totals[q] = carried[quad_number(corner, q)]; }
+    }
+    let quads = empty_drain(thread);
+    @unroll for (var q = 0u; q < QUADS; q++) { totals[q] += vec4<i32>(quads[q]); }
+    return totals;
+}
+
+// Keeps the fragments that the subgroups have just stored for the next lap.
+fn carry_drained(is_first_lap: bool, thread: u32, corner: vec2<u32>) {
+    let totals = empty_and_add(is_first_lap, thread, corner);
+    @unroll for (var q = 0u; q < QUADS; q++) { carried[quad_number(corner, q)] = totals[q]; }
+}
+
+// Or emits them, but for any quad that is in doubt.
+fn emit_drained(work: Work, is_first_lap: bool, thread: u32, corner: vec2<u32>, cols: array<vec4<u32>, QUADS>) {
     // Start the loads of the rows' summaries.
     @unroll var rows: array<u32, QUADS>;
     @unroll for (var q = 0u; q < QUADS; q++) {
@@ -79,21 +104,14 @@ fn emit_drained(work: Work, lap: Lap, thread: u32, corner: vec2<u32>, cols: arra
         rows[q] = a::summary_of(at.x, at.y);
     }
 
-    // Empty the drain.
-    workgroupBarrier();
-    @unroll var quads: array<vec4<f32>, QUADS>;
-    @unroll for (var q = 0u; q < QUADS; q++) { quads[q] = drained(drain_index(thread, q)); }
-    workgroupBarrier();
+    @if(SUMS_INTEGERS) let quads = empty_and_add(is_first_lap, thread, corner);
+    @else let quads = empty_drain(thread);
     @if(4u * THREADS > DRAINED) if 4u * thread >= DRAINED { return; }
 
     @unroll for (var q = 0u; q < QUADS; q++) {
         let at = output_place(work, thread, q, corner);
-        let number = (corner.y / WARP_K * ROWS + corner.x / WARP_K) * QUADS + q;
-        @if(SUMS_INTEGERS) {
-            var sums = vec4<i32>(quads[q]);
-            if !lap.is_first { sums += carried[number]; }
-            if lap.is_last { emit(at, work, vec4<Total>(sums)); } else { carried[number] = sums; }
-        }
+        let number = quad_number(corner, q);
+        @if(SUMS_INTEGERS) emit(at, work, vec4<Total>(quads[q]));
         @elif(!HAS_BOOSTS) emit(at, work, quads[q]);
         @else if has_doubt(at, quads[q], rows[q], cols[q]) {
             doubts[number / 32u % DOUBT_WORDS] |= 1u << (number % 32u);

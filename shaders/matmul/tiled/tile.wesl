@@ -45,15 +45,16 @@ fn put(run: Run, turn: u32, thread: u32, part: u32) {
     @if(SCALES_EACH_STAGE) if place.y == 0u { scales[first] = scale_of_sums(run, 0u); }
 }
 
-fn vector_at(i: u32) -> vec4<Cell> {
-    @if(IS_SCATTERED) return vec4(tile[4u * i], tile[4u * i + 1u], tile[4u * i + 2u], tile[4u * i + 3u]);
-    @else return tile[i];
+fn vector_of(r: u32, q: u32, i: u32) -> vec4<Cell> {
+    let at = (4u * q + i) * ROW_QUADS + r;
+    @if(IS_SCATTERED) return vec4(tile[4u * at], tile[4u * at + 1u], tile[4u * at + 2u], tile[4u * at + 3u]);
+    @else return tile[at];
 }
 
 // The patch at row quad `r` and K quad `q`, as it lies in the tile.
 fn cells_at(r: u32, q: u32) -> Cells {
     var cells: Cells;
-    @unroll for (var i = 0u; i < 4u; i++) { cells[i] = vector_at((4u * q + i) * ROW_QUADS + r); }
+    @unroll for (var i = 0u; i < 4u; i++) { cells[i] = vector_of(r, q, i); }
     return cells;
 }
 

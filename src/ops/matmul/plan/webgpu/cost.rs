@@ -1,7 +1,7 @@
 //! A rough model of a plan's time. It has only to rank the plans for one problem.
 
 use super::matrix::WORKING_REGISTERS;
-use super::stream::has_long_runs;
+use super::stream::{abreast, has_long_runs};
 use super::{
     MainLoop, Pipeline, WgslPlan, combining_teams, is_boosted, stage_parts, staging_registers, threads, workgroup_bytes,
 };
@@ -77,8 +77,15 @@ fn effort(adapter: &Adapter, problem @ Problem { signature, .. }: &Problem, plan
         let adding = if plan.instruction == Instruction::FmaSubgroup { 4.0 } else { 12.0 };
         let locating = if signature.routed.is_some() { 20.0 + LOOKING_UP } else { 20.0 };
         let loading_a = if has_long_runs(signature, plan.warp.k) { 12.0 } else { 0.5 };
-        let (per_k, finishing) = (sums + staging + loading_a * m, threads * (locating + adding * sums));
-        return Effort { per_k, finishing, registers: 8.0 + sums + fetched };
+        // Invocations abreast each decode A, but share its loads.
+        let abreast = f64::from(abreast(plan.block.n, plan.warp));
+        let per_k = sums + staging + (abreast - 1.0) * m * decoding(signature.a, plan) + loading_a * m;
+        let own_sums = sums / abreast;
+        return Effort {
+            per_k,
+            finishing: threads * (locating + adding * own_sums),
+            registers: 8.0 + own_sums + fetched,
+        };
     }
     let is_halved = stage_parts(signature, plan) == 2;
     // What a multiply-add costs, and a value read from workgroup memory, and one written to it.

@@ -4,16 +4,15 @@ use super::{MainLoop, Refusal, WgslPlan, book_bytes, has_its_scaling, tile, wide
 use crate::format::Shift;
 use crate::hardware::{Adapter, Class, Instruction};
 use crate::ops::matmul::plan::{MatmulPins, Problem, Scales, Signature};
-use crate::plan::require;
+use crate::plan::{Tile, require};
 
-/// The rows of A and of B that a workgroup takes.
-const ROWS: [(u32, u32); 4] = [(1, 4), (2, 4), (4, 4), (8, 4)];
+/// The rows of A and of B that a workgroup takes, and those of B whose runs an invocation holds at once.
+const ROWS: [[u32; 3]; 6] = [[1, 4, 4], [2, 4, 4], [4, 4, 4], [8, 4, 4], [4, 16, 8], [8, 8, 4]];
 /// Experts are narrow and many, so there more rows of B must share the cost of starting and finishing a workgroup.
-const ROUTED_ROWS: [(u32, u32); 5] = [(1, 4), (1, 8), (2, 8), (4, 8), (8, 4)];
+const ROUTED_ROWS: [[u32; 3]; 5] = [[1, 4, 4], [1, 8, 8], [2, 8, 8], [4, 8, 8], [8, 4, 4]];
 /// So must they share runs of A that are slow to load. The last takes laps, in each of which an offset has to sum A again.
-const ROWS_FOR_LONG_RUNS: [(u32, u32); 8] = [(1, 4), (1, 8), (2, 4), (2, 8), (4, 4), (4, 8), (8, 4), (1, 16)];
-/// An invocation holds the runs of this many rows of B at once. A wider tile takes them in laps of four.
-const MOST_HELD_ROWS: u32 = 8;
+const ROWS_FOR_LONG_RUNS: [[u32; 3]; 9] =
+    [[1, 4, 4], [1, 8, 8], [2, 4, 4], [2, 8, 8], [4, 4, 4], [4, 8, 8], [4, 32, 8], [8, 16, 4], [1, 16, 4]];
 const THREADS: [u32; 4] = [32, 64, 128, 256];
 const LONGEST_STEP: u32 = 4096;
 
@@ -52,21 +51,26 @@ pub(super) fn plans(
     let rows = match signature.routed {
         _ if is_brief => &ROWS[..1],
         Some(_) => &ROUTED_ROWS,
-        None if has_long_runs(signature, run) && format.shift() == Shift::Offset => &ROWS_FOR_LONG_RUNS[..7],
+        None if has_long_runs(signature, run) && format.shift() == Shift::Offset => &ROWS_FOR_LONG_RUNS[..8],
         None if has_long_runs(signature, run) => &ROWS_FOR_LONG_RUNS,
         None => &ROWS,
     };
     let mut plans = Vec::new();
-    for (m, n) in pins.block.or(pins.warp).map_or(rows.to_vec(), |pinned| vec![(pinned.m, pinned.n)]) {
-        for k in
-            pins.block.map_or(THREADS.map(|threads| (threads * run).min(LONGEST_STEP)).to_vec(), |block| vec![block.k])
-        {
-            let warp = tile(m, pins.warp.map_or(if n > MOST_HELD_ROWS { 4 } else { n }, |warp| warp.n), run);
+    let pinned = pins.block.or(pins.warp).map(|Tile { m, n, .. }| [m, n, if n > 8 { 4 } else { n }]);
+    for [m, n, held] in pinned.map_or(rows.to_vec(), |pinned| vec![pinned]) {
+        let warp = tile(m, pins.warp.map_or(held, |warp| warp.n), run);
+        let step = |threads: u32| (threads * run).min(LONGEST_STEP);
+        for k in pins.block.map_or(THREADS.map(step).to_vec(), |block| vec![block.k]) {
             let plan = |&instruction| WgslPlan::new(MainLoop::Stream, instruction, scales, tile(m, n, k), warp);
             plans.extend(instructions.iter().map(plan));
         }
     }
     plans
+}
+
+/// The neighbouring invocations that take the same K, each for its own of a workgroup's `block_n` rows of B.
+pub(super) fn abreast(block_n: u32, warp: Tile) -> u32 {
+    if warp.m == 1 { 1 } else { (block_n / warp.n).max(1) }
 }
 
 /// Whether each run of A fills a cache line. A subgroup's loads then all meet the same banks, and take turns.
@@ -89,9 +93,11 @@ pub(super) fn check(signature: &Signature, plan: &WgslPlan) -> Refusal {
     let is_k_major = !signature.a.transposed && !signature.b.transposed;
     require(is_k_major, || "the stream kernel reads along K, so neither operand can be transposed".into())?;
     require(warp.m == plan.block.m, || "an invocation takes all of the block's rows of A".into())?;
-    require(plan.block.n >= 4 && warp.m * plan.block.n <= 64, || {
-        "an invocation holds 4 to 64 sums, four columns at a time".into()
+    let own_n = plan.block.n / abreast(plan.block.n, warp);
+    require(own_n >= 4 && warp.m * own_n <= 64, || "an invocation holds 4 to 64 sums, four columns at a time".into())?;
+    require(own_n == plan.block.n || plan.instruction != Instruction::FmaSubgroup, || {
+        "a subgroup's invocations must have the same rows of B".into()
     })?;
     require((8..=32).contains(&warp.k), || "an invocation loads 8 to 32 values of a row at once".into())?;
-    require(plan.block.k >= 16 * warp.k, || "a workgroup needs at least 16 invocations to add up its sums".into())
+    require(plan.block.k >= 16 * warp.k, || "at least 16 invocations must share out K, to add up their sums".into())
 }

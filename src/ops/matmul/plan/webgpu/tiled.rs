@@ -8,7 +8,6 @@ use crate::plan::{Operand, Tile, require};
 
 /// A workgroup's tile, and an invocation's.
 const TILES: &[(Tile, Tile)] = &[
-    (tile(128, 128, 16), tile(16, 8, 4)),
     (tile(128, 128, 16), tile(8, 8, 4)),
     (tile(128, 64, 16), tile(8, 8, 4)),
     (tile(64, 128, 16), tile(8, 8, 4)),
