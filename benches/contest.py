@@ -44,4 +44,7 @@ def times(pair: str, heights: list[int], n: int, k: int) -> Iterator[tuple[float
         # cuBLAS wants the scales of whole fours of rows.
         rows = m + -m % 4 if is_fp8 else m
         theirs = [functools.partial(linears[index], peers.normal(rows, k).to(dtype)) for index in sets]
+        if m == heights[0]:
+            # The first time after a pause is about a tenth too long.
+            peers.microseconds(ours + theirs)
         yield peers.microseconds(ours), peers.microseconds(theirs)
