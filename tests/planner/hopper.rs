@@ -24,6 +24,15 @@ fn one_weight_needs_at_most_16_kernels() {
     }
 }
 
+/// 320 blocks leave some multiprocessors three and others two, which matters only if they are long.
+#[test]
+fn one_row_leaves_long_uneven_shares_to_the_persistent_kernel() {
+    let h100 = Hardware::named("h100").unwrap();
+    for (size, family) in [("5120x25600", "persistent"), ("5120x4096", "vector"), ("4096x25600", "vector")] {
+        assert_eq!(text(&plan(&format!("bf16:int4-g128:1x{size}"), &h100)["family"]), family, "{size}");
+    }
+}
+
 #[test]
 fn the_tiles_of_a_long_prompt_have_few_rows_to_spare() {
     let h100 = Hardware::named("h100").unwrap();

@@ -20,7 +20,9 @@ const CHUNK: Tile = Tile { m: 1, n: 16, k: 256 };
 const LEAST_WARPS: u32 = 4;
 const MOST_WARPS: u32 = 16;
 /// What a multiprocessor reads in the time that it would take to share out K among several.
-const LONE_BLOCK_BYTES: u64 = 256 << 10;
+const LONE_BLOCK_BYTES: f64 = 256.0 * 1024.0;
+/// What the fullest multiprocessor may read beyond the mean, before that costs more than this kernel's quick start saves.
+const MOST_EXCESS_BYTES: f64 = 96.0 * 1024.0;
 const REGISTER_FILE: u32 = 65536;
 
 impl VectorPlan {
@@ -108,15 +110,25 @@ fn path(gpu: &NvidiaGpu, problem: &Problem, pins: &MatmulPins) -> Option<(Instru
     takes_b.then_some((instruction, scales))
 }
 
+/// Whether blocks that each have all of K share out the weights well enough.
+fn is_spread(gpu: &NvidiaGpu, problem @ Problem { signature, .. }: &Problem) -> bool {
+    let tile_bytes = signature.b.format.bytes(Shape::from([CHUNK.n as usize, problem.k])) as f64;
+    let share = problem.rows() * problem.n.div_ceil(CHUNK.n as usize) as f64 / f64::from(gpu.multiprocessors);
+    if share < 0.5 {
+        return tile_bytes <= LONE_BLOCK_BYTES;
+    }
+    // The persistent kernel evens out a last round, but has to split f32 first, and takes no f32 weights.
+    let has_rival = signature.routed.is_none()
+        && [signature.a, signature.b].iter().all(|operand| operand.format.element != Element::F32);
+    let excess = share.ceil() - share;
+    !has_rival || excess <= 0.2 * share || excess * tile_bytes <= MOST_EXCESS_BYTES
+}
+
 pub(super) fn candidates(gpu: &NvidiaGpu, problem: &Problem, pins: &MatmulPins) -> Vec<Candidate<VectorPlan>> {
     // It reads a matrix once for each row that meets it.
     let has_single_rows = problem.rows() <= 1.15 * problem.matrices();
-    // And a block has all of K.
-    let tile_bytes = problem.signature.b.format.bytes(Shape::from([CHUNK.n as usize, problem.k]));
-    let blocks = problem.rows() * problem.n.div_ceil(CHUNK.n as usize) as f64;
-    let is_spread = 2.0 * blocks >= f64::from(gpu.multiprocessors) || tile_bytes <= LONE_BLOCK_BYTES;
-    let path =
-        path(gpu, problem, pins).filter(|_| (has_single_rows && is_spread) || pins.family == Some(Family::Vector));
+    let suits = has_single_rows && is_spread(gpu, problem);
+    let path = path(gpu, problem, pins).filter(|_| suits || pins.family == Some(Family::Vector));
     let Some((instruction, scales)) = path else { return Vec::new() };
     // Smaller blocks end faster than a multiprocessor starts new ones.
     let [least, most] = [LEAST_WARPS, MOST_WARPS].map(|warps| warps / problem.signature.parts());

@@ -47,6 +47,8 @@ impl Pace {
     /// With nothing to decode or scale, the loads bound a tile.
     const DENSE: Self =
         Self { loaded_bytes: [80.0, 62.0], join_clocks: 1050.0, uneven_joins: 2.5, exposed: 0.26, ..Self::USUAL };
+    /// Every weight then comes from memory, of which one multiprocessor gets less than of L2.
+    const DENSE_FOR_DECODE: Self = Self { loaded_bytes: [80.0, 40.0], ..Self::DENSE };
     const SWAPPED_DENSE: Self = Self { loaded_bytes: [52.0, 67.0], ..Self::DENSE };
     const SWAPPED_SCALED: Self = Self { exposed: EXPOSED, ..Self::SWAPPED_DENSE };
 
@@ -54,6 +56,7 @@ impl Pace {
         match (is_dense(&layout.signature), layout.is_swapped) {
             (false, false) if folds_light_integers(layout) => Self::FOLDED_INTEGERS,
             (false, false) => Self::USUAL,
+            (true, false) if layout.tile_m <= 32 => Self::DENSE_FOR_DECODE,
             (true, false) => Self::DENSE,
             (true, true) => Self::SWAPPED_DENSE,
             (false, true) => Self::SWAPPED_SCALED,
