@@ -117,9 +117,11 @@ fn is_spread(gpu: &NvidiaGpu, problem @ Problem { signature, .. }: &Problem) -> 
     if share < 0.5 {
         return tile_bytes <= LONE_BLOCK_BYTES;
     }
-    // The persistent kernel evens out a last round, but has to split f32 first, and takes no f32 weights.
-    let has_rival = signature.routed.is_none()
-        && [signature.a, signature.b].iter().all(|operand| operand.format.element != Element::F32);
+    // Memory evens out a last round, unless decoding is what takes the time. The persistent kernel is then quicker,
+    // if it has no super-blocks to gather and no f32 to split.
+    let Signature { a, b, routed, .. } = signature;
+    let is_light = b.format.element.bits() == 4 && b.format.super_block().is_none();
+    let has_rival = is_light && a.format.element != Element::F32 && routed.is_none();
     let excess = share.ceil() - share;
     !has_rival || excess <= 0.2 * share || excess * tile_bytes <= MOST_EXCESS_BYTES
 }
@@ -132,6 +134,11 @@ pub(super) fn candidates(gpu: &NvidiaGpu, problem: &Problem, pins: &MatmulPins) 
     let Some((instruction, scales)) = path else { return Vec::new() };
     // Smaller blocks end faster than a multiprocessor starts new ones.
     let [least, most] = [LEAST_WARPS, MOST_WARPS].map(|warps| warps / problem.signature.parts());
+    // Plain weights may have to wait for the kernel before, so their blocks should all fit at once if they can.
+    let together = problem.n.div_ceil((CHUNK.n * gpu.multiprocessors) as usize);
+    let is_plain = !problem.signature.b.is_in_fragments() && !problem.signature.is_fused();
+    let fits_at_once = is_plain && (2..=(most / least) as usize).contains(&together);
+    let [least, most] = if fits_at_once { [most / together as u32; 2] } else { [least, most] };
     let most = problem.k.div_ceil(CHUNK.k as usize).min(most as usize) as u32;
     let usual = (least.min(most)..=most).map(|slices| Tile { k: slices * CHUNK.k, ..CHUNK });
     let candidate = |block: Tile| {
