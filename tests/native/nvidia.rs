@@ -169,14 +169,14 @@ fn hopper_multiplies_with_wgmma_from_tiles_that_tma_loads() {
     }
 }
 
-/// A branch that the compiler thinks may split a warp puts `R2UR` between them, which costs block fp8 up to a twentieth.
+/// A branch that the compiler thinks may split a warp puts `R2UR` between the `wgmma`s, which slows block fp8.
 #[test]
 fn hopper_finds_its_tiles_in_uniform_registers() {
     let cases = ["bf16:bf16:256x6144x4096", "e4m3-g128:e4m3-128x128:512x4096x14336", "bf16:int4-g128:128x8192x8192"];
     check_each(cases.into_iter(), |case| {
         let Sass(code) = Sass::new(&Kernel::new("h100", case), "sm_90a");
         let groups: Vec<&str> =
-            code.split("WARPGROUP.ARRIVE").filter_map(|rest| Some(rest.split_once("gsb0")?.0)).collect();
+            code.split("WARPGROUP.ARRIVE").skip(1).filter_map(|rest| Some(rest.split_once("gsb0")?.0)).collect();
         assert!(!groups.is_empty() && groups.iter().all(|group| !group.contains("R2UR")), "{case}");
     });
 }

@@ -56,7 +56,9 @@ pub(super) fn plans(
         None => &ROWS,
     };
     let mut plans = Vec::new();
-    let pinned = pins.block.or(pins.warp).map(|Tile { m, n, .. }| [m, n, if n > 8 { 4 } else { n }]);
+    let listed = |m, n| rows.iter().copied().find(|listed| listed[..2] == [m, n]);
+    let pinned =
+        pins.block.or(pins.warp).map(|Tile { m, n, .. }| listed(m, n).unwrap_or([m, n, if n > 8 { 4 } else { n }]));
     for [m, n, held] in pinned.map_or(rows.to_vec(), |pinned| vec![pinned]) {
         let warp = tile(m, pins.warp.map_or(held, |warp| warp.n), run);
         let step = |threads: u32| (threads * run).min(LONGEST_STEP);
