@@ -110,14 +110,14 @@ fn path(gpu: &NvidiaGpu, problem: &Problem, pins: &MatmulPins) -> Option<(Instru
     takes_b.then_some((instruction, scales))
 }
 
-fn blocks(problem: &Problem) -> f64 {
-    problem.rows() * problem.n.div_ceil(CHUNK.n as usize) as f64
+fn blocks_per_multiprocessor(gpu: &NvidiaGpu, problem: &Problem) -> f64 {
+    problem.rows() * problem.n.div_ceil(CHUNK.n as usize) as f64 / f64::from(gpu.multiprocessors)
 }
 
 /// Whether blocks that each have all of K share out the weights well enough.
 fn is_spread(gpu: &NvidiaGpu, problem @ Problem { signature, .. }: &Problem) -> bool {
     let tile_bytes = signature.b.format.bytes(Shape::from([CHUNK.n as usize, problem.k])) as f64;
-    let share = blocks(problem) / f64::from(gpu.multiprocessors);
+    let share = blocks_per_multiprocessor(gpu, problem);
     if share < 0.5 {
         return tile_bytes <= LONE_BLOCK_BYTES;
     }
@@ -139,7 +139,7 @@ pub(super) fn candidates(gpu: &NvidiaGpu, problem: &Problem, pins: &MatmulPins) 
     // Smaller blocks end faster than a multiprocessor starts new ones.
     let [least, most] = [LEAST_WARPS, MOST_WARPS].map(|warps| warps / problem.signature.parts());
     // Plain weights may have to wait for the kernel before, so their blocks should all fit at once if they can.
-    let together = (blocks(problem) / f64::from(gpu.multiprocessors)).ceil() as usize;
+    let together = blocks_per_multiprocessor(gpu, problem).ceil() as usize;
     let is_plain = !problem.signature.b.is_in_fragments() && !problem.signature.is_fused();
     let fits_at_once = is_plain && (2..=(most / least) as usize).contains(&together);
     let [least, most] = if fits_at_once { [most / together as u32; 2] } else { [least, most] };

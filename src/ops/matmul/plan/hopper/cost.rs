@@ -76,7 +76,7 @@ fn has_two_integer_bands(layout: &Layout) -> bool {
     is_integer && layout.signature.a.format.element.bits() == 16 && warp.n == 32 && block.m <= 32
 }
 
-/// Whether such weights take their scales as they are decoded, for `wgmma` past decode's few rows.
+/// Whether light integer weights take their scales as they are decoded, for `wgmma` past decode's few rows.
 fn folds_light_integers(layout: &Layout) -> bool {
     let is_light = has_light_weights(&layout.signature) && layout.staged_b.format.element.is_integer();
     is_light && layout.plan.scales == Scales::Operand && !layout.is_by_warps() && layout.plan.block.m > 16

@@ -70,7 +70,7 @@ pub(crate) fn threads(adapter: &Adapter, plan: &WgslPlan) -> u32 {
     match plan.main_loop {
         MainLoop::Tiled { .. } => (block.m / warp.m) * (block.n / warp.n),
         MainLoop::Cooperative { .. } => (block.m / warp.m) * (block.n / warp.n) * adapter.lanes(),
-        MainLoop::Stream => block.k / warp.k * stream::abreast(block.n, warp),
+        MainLoop::Stream => stream::lanes(plan) * stream::abreast(block.n, warp),
     }
 }
 
@@ -114,7 +114,7 @@ fn workgroup_bytes(adapter: &Adapter, signature: &Signature, plan: &WgslPlan) ->
         MainLoop::Stream if plan.instruction == Instruction::FmaSubgroup => {
             plan.block.m * plan.block.n * threads(adapter, plan)
         }
-        MainLoop::Stream => 4 * plan.block.m * plan.block.n * plan.block.k / plan.warp.k,
+        MainLoop::Stream => 4 * plan.block.m * plan.block.n * stream::lanes(plan),
         MainLoop::Cooperative { .. } => matrix::workgroup_bytes(signature, plan),
         MainLoop::Tiled { .. } => tiled::workgroup_bytes(signature, plan),
     };
@@ -129,7 +129,7 @@ fn book_bytes(signature: &Signature) -> u32 {
 
 /// The registers in which an invocation keeps what it has fetched.
 fn staging_registers(adapter: &Adapter, signature: &Signature, plan: &WgslPlan) -> u32 {
-    let threads = if plan.streams() { plan.block.k / plan.warp.k } else { threads(adapter, plan) };
+    let threads = if plan.streams() { stream::lanes(plan) } else { threads(adapter, plan) };
     let of = |operand: Operand, rows: u32| {
         let (run, format) = (run_length(plan, threads, operand, rows), operand.format);
         let scaling_words = if format.super_block().is_some() { 3 } else { format.planes().count() as u32 - 1 };

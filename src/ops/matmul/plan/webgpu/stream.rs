@@ -70,6 +70,11 @@ pub(super) fn plans(
     plans
 }
 
+/// The invocations that share out a step of K.
+pub(super) fn lanes(plan: &WgslPlan) -> u32 {
+    plan.block.k / plan.warp.k
+}
+
 /// The neighbouring invocations that take the same K, each for its own of a workgroup's `block_n` rows of B.
 pub(super) fn abreast(block_n: u32, warp: Tile) -> u32 {
     if warp.m == 1 { 1 } else { (block_n / warp.n).max(1) }
@@ -82,7 +87,7 @@ pub(super) fn has_long_runs(signature: &Signature, run: u32) -> bool {
 
 /// The most routes of a token that a workgroup takes at once, if it can also make their weighted sum.
 pub(crate) fn combining_teams(adapter: &Adapter, signature: &Signature, plan: &WgslPlan) -> Option<u32> {
-    let (block, lanes) = (plan.block, plan.block.k / plan.warp.k);
+    let (block, lanes) = (plan.block, lanes(plan));
     let is_combined = signature.route_weight().is_some();
     let takes_single_rows = plan.streams() && block.m == 1 && plan.split_k == 1 && block.n <= lanes;
     let by_memory = ((adapter.workgroup_bytes - book_bytes(signature)) / (4 * block.n)).saturating_sub(2) / (lanes + 1);
